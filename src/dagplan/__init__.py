@@ -1,0 +1,1 @@
+"""Learn to choose paths through directed acyclic graphs from partial observations."""

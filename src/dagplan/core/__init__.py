@@ -1,0 +1,1 @@
+"""Packed arrays, checks, ordering and the compiled sweeps. Imports no torch."""

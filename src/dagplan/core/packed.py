@@ -1,0 +1,136 @@
+"""Many checked graphs, end to end in flat arrays."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from dagplan.core.schema import Schema
+from dagplan.core.sweeps import Topology
+
+# The arrays that have a row for each edge, node, graph or time step.
+FIELDS = {
+    "edge": ("source", "target", "edge_reward", "edge_row", "edge_features"),
+    "node": ("node_reward", "node_row", "node_step", "node_features", "node_name"),
+    "graph": ("graph_features", "graph_name"),
+    "step": ("step_features",),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """Graphs as `dagplan.core.build.pack` leaves them.
+
+    In each graph, nodes are in topological order, node 0 is the only start, the ends are the nodes with no
+    out-edge, and edges are sorted by source. Arrays may be read-only memory maps.
+    """
+
+    schema: Schema
+    node_ptr: np.ndarray  # [G + 1] int64: graph g has nodes node_ptr[g] to node_ptr[g + 1]
+    edge_ptr: np.ndarray  # [G + 1] int64
+    step_ptr: np.ndarray  # [G + 1] int64; all zero without a time series
+    source: np.ndarray  # [E] int32, counted within the graph
+    target: np.ndarray  # [E] int32
+    edge_reward: np.ndarray  # [E] float64; zeros when `schema.sense` is None
+    edge_row: np.ndarray  # [E] int32: position among the graph's edges as given; -1 for an added edge
+    edge_features: np.ndarray  # [E, len(schema.edge)] float32
+    node_reward: np.ndarray  # [N] float64
+    node_row: np.ndarray  # [N] int32: position among the graph's nodes as given; -1 for an added node
+    node_features: np.ndarray  # [N, len(schema.node)] float32
+    graph_features: np.ndarray  # [G, len(schema.graph)] float32
+    step_features: np.ndarray  # [S, len(schema.step)] float32
+    node_step: np.ndarray | None = None  # [N] int32: each node's time step, counted within the graph
+    node_name: pa.Array | None = None  # [N] text, null for an added node; None names nodes by `node_row`
+    graph_name: pa.Array | None = None  # [G] text; None names graphs by position
+
+    def __len__(self) -> int:
+        return len(self.node_ptr) - 1
+
+    def ptr(self, level: str) -> np.ndarray:
+        return np.arange(len(self) + 1) if level == "graph" else getattr(self, f"{level}_ptr")
+
+    @cached_property
+    def edge_index(self) -> np.ndarray:
+        """[2, E] int64, with nodes counted across all the graphs."""
+        index = np.stack([self.source, self.target], dtype=np.int64)
+        index += np.repeat(self.node_ptr[:-1], np.diff(self.edge_ptr))
+        return index
+
+    @cached_property
+    def topology(self) -> Topology:
+        return Topology.of(self.edge_index, self.node_ptr)
+
+    @cached_property
+    def reward(self) -> np.ndarray:
+        """[E] what taking each edge adds: its own reward and its target's."""
+        return self.edge_reward + self.node_reward[self.edge_index[1]]
+
+    def graph_names(self) -> pa.Array:
+        return pa.array(np.arange(len(self))).cast(pa.large_string()) if self.graph_name is None else self.graph_name
+
+    def node_names(self, nodes: np.ndarray) -> pa.Array:
+        """The user's ids of these nodes; null for an added one."""
+        if self.node_name is not None:
+            return self.node_name.take(nodes)
+        rows = self.node_row[nodes]
+        return pa.array(rows, mask=rows < 0).cast(pa.large_string())
+
+    def take(self, graphs: Sequence[int] | np.ndarray) -> "Packed":
+        """A copy, in memory, of the graphs at these positions. Unnamed graphs are named by those positions."""
+        graphs = np.asarray(graphs, dtype=np.int64)
+        taken: dict[str, Any] = {}
+        for level, names in FIELDS.items():
+            rows = graphs
+            if level != "graph":
+                taken[f"{level}_ptr"], rows = spans(self.ptr(level)[graphs], self.ptr(level)[graphs + 1])
+            taken |= {name: take_rows(getattr(self, name), rows) for name in names}
+        if self.graph_name is None:
+            taken["graph_name"] = pa.array(graphs).cast(pa.large_string())
+        return Packed(self.schema, **taken)
+
+    def chunks(self, edges: int = 1_000_000) -> Iterator["Packed"]:
+        """Every graph in order, in runs of about this many edges."""
+        first = 0
+        while first < len(self):
+            last = max(first + 1, int(np.searchsorted(self.edge_ptr, self.edge_ptr[first] + edges, "right")) - 1)
+            yield self if last - first == len(self) else self.take(np.arange(first, last))
+            first = last
+
+    def without_rewards(self) -> "Packed":
+        zeros = {name: np.zeros_like(getattr(self, name)) for name in ("edge_reward", "node_reward")}
+        return replace(self, schema=replace(self.schema, sense=None), **zeros)
+
+
+def pointers(counts: Sequence[int] | np.ndarray) -> np.ndarray:
+    """[len(counts) + 1] int64: where each run begins, then the total."""
+    ptr = np.zeros(len(counts) + 1, dtype=np.int64)
+    np.cumsum(counts, out=ptr[1:])
+    return ptr
+
+
+def spans(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ranges `starts[i]:stops[i]` end to end: their pointers, and the positions."""
+    ptr = pointers(stops - starts)
+    return ptr, np.arange(ptr[-1]) + np.repeat(starts - ptr[:-1], stops - starts)
+
+
+def take_rows(values: Any, rows: np.ndarray) -> Any:
+    if values is None:
+        return None
+    return np.asarray(values).take(rows, axis=0) if isinstance(values, np.ndarray) else values.take(rows)
+
+
+def concatenate(parts: Sequence[Packed]) -> Packed:
+    """The graphs of all the parts, which share a schema. Names are kept where every part has them."""
+    joined: dict[str, Any] = {}
+    for level, names in FIELDS.items():
+        if level != "graph":
+            joined[f"{level}_ptr"] = pointers(np.concatenate([np.diff(part.ptr(level)) for part in parts]))
+        for name in names:
+            arrays = [getattr(part, name) for part in parts]
+            if all(array is not None for array in arrays):
+                joined[name] = np.concatenate(arrays) if isinstance(arrays[0], np.ndarray) else pa.concat_arrays(arrays)
+    return Packed(parts[0].schema, **joined)

@@ -1,0 +1,49 @@
+"""What the feature columns of a set of graphs are called, and what they hold."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+LEVELS = ("edge", "node", "graph", "step")
+SPLITS = ("train", "val", "test")
+
+Sense = Literal["reward", "cost"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """One feature column. Its values are float32, NaN where missing; a category is its position in `categories`."""
+
+    name: str
+    categories: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The feature columns at each level, in array order.
+
+    `step` columns are a time series, with a row for each time step. `sense` is the user's word for what paths
+    collect (arrays always hold rewards, so costs are negated), or None when the graphs carry neither.
+    """
+
+    edge: tuple[Column, ...] = ()
+    node: tuple[Column, ...] = ()
+    graph: tuple[Column, ...] = ()
+    step: tuple[Column, ...] = ()
+    sense: Sense | None = "reward"
+
+    def columns(self, level: str) -> tuple[Column, ...]:
+        return getattr(self, level)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for level in LEVELS for column in self.columns(level)]
+
+    @property
+    def sign(self) -> float:
+        """The factor that turns a reward into the user's sense."""
+        return -1.0 if self.sense == "cost" else 1.0
+
+
+def numeric(*names: str) -> tuple[Column, ...]:
+    """Columns of numbers with these names."""
+    return tuple(Column(name) for name in names)

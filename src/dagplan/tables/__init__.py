@@ -1,0 +1,1 @@
+"""Files in, paths out. Imports no torch, so that `dagplan solve` starts quickly."""
