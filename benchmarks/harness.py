@@ -1,0 +1,67 @@
+"""What the benchmark drivers share: running a peer in its own environment, and reporting."""
+
+import argparse
+import hashlib
+import os
+import pickle
+import shutil
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from peers import exchange
+
+from dagplan.core.files import atomic_path
+
+HERE = Path(__file__).resolve().parent
+CACHE = platformdirs.user_cache_path("dagplan") / "benchmarks"
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+def parser(description: str | None) -> argparse.ArgumentParser:
+    """A driver's command line, with `--peers`."""
+    arguments = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    default = HERE.parent / ".venv-peers/bin/python"
+    arguments.add_argument("--peers", type=Path, default=default, help="the Python that has the peers installed")
+    return arguments
+
+
+def run_peer(python: Path, script: str, /, **inputs: Any) -> dict[str, Any]:
+    """Call the job that benchmarks/peers/`script` serves, on one thread. Values are arrays or what JSON can hold."""
+    if shutil.which(python) is None:
+        raise SystemExit(f"There is no Python at {python}. Run `make peers`, or name one with --peers.")
+    with tempfile.TemporaryDirectory() as folder:
+        sent, received = Path(folder, "inputs.npz"), Path(folder, "outputs.npz")
+        exchange.save(sent, inputs)
+        subprocess.run([python, HERE / "peers" / script, sent, received], env=os.environ | ONE_THREAD, check=True)
+        return exchange.load(received)
+
+
+def cached_peer(python: Path, script: str, /, **inputs: Any) -> dict[str, Any]:
+    """`run_peer`, run once for each script text and inputs. For long training runs, not for side-by-side timings."""
+    key = hashlib.sha256((HERE / "peers" / script).read_bytes())
+    for name in sorted(inputs):
+        key.update(pickle.dumps((name, inputs[name])))
+    path = CACHE / f"{Path(script).stem}-{key.hexdigest()[:16]}.npz"
+    if not path.exists():
+        outputs = run_peer(python, script, **inputs)
+        with atomic_path(path) as partial:
+            exchange.save(partial, outputs)
+    return exchange.load(path)
+
+
+def spread(values: Iterable[float], style: str = ".2f") -> str:
+    """Mean ± sample standard deviation, each in the format `style`."""
+    values = [float(value) for value in values]
+    mean = format(statistics.fmean(values), style)
+    return mean if len(values) == 1 else f"{mean} ± {statistics.stdev(values):{style}}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """A Markdown table."""
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])
