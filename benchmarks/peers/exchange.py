@@ -31,13 +31,12 @@ def serve(job: Callable[..., Mapping[str, Any]]) -> None:
 
 
 def median_seconds(call: Callable[[], object], budget: float = 1.0, least: int = 5) -> float:
-    """The median time of `call`, after one call to warm up, over `budget` seconds and at least `least` calls."""
+    """The median CPU time of `call`, after one call to warm up, over `budget` seconds and at least `least` calls."""
     call()
     times: list[float] = []
     deadline = time.process_time() + budget
     while len(times) < least or time.process_time() < deadline:
-        # The wall clock, because reading the CPU clock is a system call that would show in the shortest jobs.
-        start = time.perf_counter()
+        start = time.process_time()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return float(np.median(times))
