@@ -1,0 +1,154 @@
+"""Prepared graphs on disk, as flat arrays that are mapped into memory.
+
+ROOT/SOURCE/CONTENTS-OPTIONS/   one finished version, named by hashes
+ROOT/SOURCE/partial/            the version being built, renamed when it is whole
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+import pyarrow as pa
+
+from dagplan.core.errors import InputError, printable
+from dagplan.core.packed import FIELDS, Packed
+from dagplan.core.schema import LEVELS, Column, Schema
+from dagplan.tables.assemble import Assembly
+from dagplan.tables.labels import text_array, text_buffers
+
+_FORMAT = 1  # raise it when the files, or the reading of any table, change
+_VERSIONS_KEPT = 3  # of one source under different options, which other jobs may be using
+
+
+class MappedGraphs(Packed):
+    """Graphs that pickle as the name of their folder, so that a worker process maps the same files."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        folder = self.__dict__.get("folder")  # A copy with other fields, from `replace`, has none.
+        return super().__reduce_ex__(protocol) if folder is None else (_graphs, (folder,))
+
+
+def cache_root(cache_dir: str | os.PathLike[str] | None) -> Path:
+    root = cache_dir or os.environ.get("DAGPLAN_CACHE") or platformdirs.user_cache_dir("dagplan")
+    return Path(root).expanduser().resolve()
+
+
+def cached(
+    files: Mapping[str, Path], options: object, root: Path, assemble: Callable[[], Assembly]
+) -> tuple[Packed, np.ndarray | None, list[str]]:
+    """The graphs, splits and notes of these files under these options, prepared now unless they already are."""
+    from filelock import FileLock  # Only here, for the start-up time.
+
+    home = root / _hash(str(files["edges"].resolve()))
+    contents = _hash([_FORMAT, *((table, _file_hash(file)) for table, file in files.items())])
+    folder = home / f"{contents}-{_hash(options)}"
+    home.mkdir(parents=True, exist_ok=True)
+    with FileLock(home / "lock"):
+        try:
+            os.utime(folder)
+            return _load(folder)
+        except (OSError, ValueError, KeyError):  # Not there, or damaged.
+            versions = sorted((path for path in home.iterdir() if path.is_dir()), key=os.path.getmtime)
+            current = [path for path in versions if path.name.startswith(contents) and path != folder]
+            for stale in set(versions) - set(current[1 - _VERSIONS_KEPT :]):
+                shutil.rmtree(stale, ignore_errors=True)
+        partial = home / "partial"
+        try:
+            _save(assemble(), partial)
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        return _load(folder)
+
+
+def _hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:20]
+
+
+def _file_hash(path: Path) -> str:
+    """Sizes and times can stay the same through an edit, so the bytes are read."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _arrays(parts: Iterable[Packed]) -> Iterable[tuple[str, np.ndarray]]:
+    """Each piece to append to each file."""
+    totals: dict[str, int] = {}
+
+    def continued(name: str, ptr: np.ndarray) -> tuple[str, np.ndarray]:
+        piece = ptr[1:] + totals[name] if name in totals else ptr
+        totals[name] = piece[-1]
+        return name, piece
+
+    for part in parts:
+        for level, names in FIELDS.items():
+            if level != "graph":
+                yield continued(f"{level}_ptr", part.ptr(level))
+            for name in names:
+                values = getattr(part, name)
+                if isinstance(values, pa.Array):
+                    offsets, data = text_buffers(values)
+                    yield from (continued(f"{name}.offsets", offsets), (f"{name}.text", data))
+                elif values is not None:
+                    yield name, values
+
+
+def _save(assembly: Assembly, folder: Path) -> None:
+    folder.mkdir()
+    shapes: dict[str, tuple[str, list[int]]] = {}
+    with ExitStack() as stack:
+        files = {}
+        for pieces in (_arrays(assembly.parts()), [] if assembly.split is None else [("split", assembly.split)]):
+            for name, piece in pieces:
+                if name not in files:
+                    files[name] = stack.enter_context((folder / name).open("wb"))
+                    shapes[name] = piece.dtype.str, [0, *piece.shape[1:]]
+                files[name].write(np.ascontiguousarray(piece).reshape(-1).data)
+                shapes[name][1][0] += len(piece)
+        for file in files.values():
+            file.flush()
+            os.fsync(file.fileno())
+    contents = {"arrays": shapes, "schema": asdict(assembly.schema), "notes": assembly.notes}
+    (folder / "contents.json").write_text(json.dumps(contents))
+
+
+def _load(folder: Path) -> tuple[Packed, np.ndarray | None, list[str]]:
+    contents = json.loads((folder / "contents.json").read_text())
+    arrays: dict[str, Any] = {
+        name: np.asarray(np.memmap(folder / name, dtype, "r", shape=tuple(shape)))
+        if all(shape)
+        else np.zeros(shape, dtype)
+        for name, (dtype, shape) in contents["arrays"].items()
+    }
+    own_nodes = np.concatenate([np.packbits(rows >= 0, bitorder="little") for rows in _blocks(arrays["node_row"])])
+    for name, valid in (("node_name", own_nodes), ("graph_name", None)):
+        if f"{name}.text" in arrays:
+            arrays[name] = text_array(arrays.pop(f"{name}.offsets"), arrays.pop(f"{name}.text"), valid)
+    stored = contents["schema"]
+    columns = [
+        tuple(Column(c["name"], None if c["categories"] is None else tuple(c["categories"])) for c in stored[level])
+        for level in LEVELS
+    ]
+    split = arrays.pop("split", None)
+    graphs = MappedGraphs(Schema(*columns, sense=stored["sense"]), **arrays)  # type: ignore[misc, arg-type]
+    graphs.__dict__["folder"] = folder
+    return graphs, None if split is None else np.array(split), contents["notes"]
+
+
+def _blocks(values: np.ndarray, size: int = 1 << 22) -> Iterable[np.ndarray]:
+    return (values[first : first + size] for first in range(0, len(values), size))
+
+
+def _graphs(folder: Path) -> Packed:
+    try:
+        return _load(folder)[0]
+    except FileNotFoundError:
+        raise InputError(f"The cached graphs in {printable(folder)} are gone. Did their source change?") from None

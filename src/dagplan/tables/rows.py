@@ -1,0 +1,119 @@
+"""A table's rows, held in memory or on disk, and fetched by graph whatever order they came in."""
+
+import mmap
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from dagplan.core.errors import InputError, printable
+from dagplan.tables.labels import Labels
+from dagplan.tables.sheet import TEXT, Sheet, as_text
+
+HELD_BYTES = 512 << 20  # of one table in memory; a larger one goes to a temporary file
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a sheet. Columns are known by their position in the sheet."""
+
+    sheet: Sheet
+    table: pa.Table  # those columns, "row" (position in the sheet) and, once numbered, "graph"
+    graphs: Labels | None = None  # the graphs' names
+    ids: Sequence[int] = ()  # the columns that hold names, however much like numbers they look
+
+    def __len__(self) -> int:
+        return self.table.num_rows
+
+    def __getitem__(self, column: int) -> pa.ChunkedArray:
+        return self.table[str(column)]
+
+    @property
+    def graph(self) -> np.ndarray:
+        return self.table["graph"].to_numpy()
+
+    def row(self, at: int) -> int:
+        return self.table["row"][at].as_py()
+
+    def batches(self) -> Iterator["Rows"]:
+        return (replace(self, table=pa.table(batch)) for batch in self.table.to_batches() if len(batch))
+
+    def text(self, column: int) -> pa.ChunkedArray:
+        return pa.chunked_array([as_text(chunk) for chunk in self[column].chunks], TEXT)
+
+    def names(self, column: int) -> pa.ChunkedArray:
+        """A column of ids, none of which may be empty."""
+        if self[column].null_count:
+            self.refuse(np.asarray(self[column].is_null()), column, "needs an id")
+        return self.text(column)
+
+    def refuse(self, faulty: np.ndarray, column: int, problem: str) -> None:
+        """Raise for the first cell that `faulty` marks, if there is one. `problem` follows the cell as its subject."""
+        if faulty.any():
+            raise self.fault(int(faulty.argmax()), column, problem)
+
+    def fault(self, at: int, column: int, problem: str) -> InputError:
+        place = self.sheet.place(self.row(at))
+        if self.graphs is not None:
+            place += f", graph {quoted(self.graphs.texts[self.table['graph'][at].as_py()].as_py())}"
+        cell = self[column][at].as_py()
+        subject = "an empty cell" if cell is None else quoted(cell)
+        return InputError(f"{place}, column {quoted(self.sheet.names[column])}: {subject} {problem}.")
+
+
+def quoted(text: object) -> str:
+    shown = printable(text)
+    return f"'{shown if len(shown) <= 80 else shown[:77] + '...'}'"
+
+
+def read_rows(sheet: Sheet, columns: Iterable[int], ids: Sequence[int] = ()) -> Iterator[Rows]:
+    """These columns of a sheet, a batch at a time. A sheet with no rows gives one empty batch."""
+    columns = sorted(set(columns))
+    names, done = [*map(str, columns), "row"], 0
+    for cells in sheet.batches(columns):
+        if len(cells[0]):
+            positions = np.arange(done, done := done + len(cells[0]))
+            yield Rows(sheet, pa.table([*cells, positions], names=names), ids=ids)
+    if not done:
+        yield Rows(sheet, pa.table([*[pa.array([], TEXT)] * len(columns), np.arange(0)], names=names), ids=ids)
+
+
+def hold(batches: Iterator[Rows], scratch: Path | None = None) -> Rows:
+    """All the batches as one. Past `HELD_BYTES` they are mapped from a nameless file in the folder `scratch`."""
+    held, size = [], 0
+    for batch in batches:
+        held.append(batch.table)
+        size += batch.table.get_total_buffer_size()
+        if size > HELD_BYTES and scratch is not None:
+            scratch.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=scratch) as file:
+                with pa.ipc.new_stream(file, batch.table.schema) as writer:
+                    for table in chain((held.pop(0) for _ in range(len(held))), (more.table for more in batches)):
+                        writer.write_table(table)
+                file.flush()
+                mapped = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return replace(batch, table=pa.ipc.open_stream(mapped).read_all())
+    return replace(batch, table=pa.concat_tables(held))
+
+
+def sort_by_graph(rows: Rows, graph: np.ndarray, graphs: Labels | None) -> Rows:
+    """A batch with the number of each row's graph, as one sorted run for `merge_by_graph`."""
+    return replace(rows, table=_sorted(rows.table.append_column("graph", pa.array(graph))), graphs=graphs)
+
+
+def merge_by_graph(rows: Rows, bounds: np.ndarray) -> Iterator[Rows]:
+    """For each i, the rows of graphs `bounds[i]:bounds[i + 1]`, by graph and then in the sheet's order."""
+    runs = rows.table.to_batches()
+    cuts = np.array([run["graph"].to_numpy().searchsorted(bounds.astype(np.int32)) for run in runs], dtype=np.int64)
+    for starts, stops in pairwise(cuts.reshape(len(runs), len(bounds)).T):
+        pieces = [runs[run][starts[run] : stops[run]] for run in np.flatnonzero(stops > starts)]
+        yield replace(rows, table=_sorted(pa.Table.from_batches(pieces, rows.table.schema)))
+
+
+def _sorted(table: pa.Table) -> pa.Table:
+    graph = table["graph"].to_numpy()
+    return table.take(graph.argsort(kind="stable")) if (graph[1:] < graph[:-1]).any() else table

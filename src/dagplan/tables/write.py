@@ -1,0 +1,117 @@
+"""Paths, and any other table, out to a file or the terminal."""
+
+import gzip
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dagplan.core.errors import InputError, listing, printable
+from dagplan.core.files import atomic_path
+from dagplan.core.packed import Packed
+from dagplan.core.paths import Paths, visited
+from dagplan.tables.labels import text_buffers
+from dagplan.tables.layout import table_name
+from dagplan.tables.sheet import BATCH_ROWS, SUFFIXES, TEXT
+
+_FORMULA = r"^[\s\p{Z}]*[=+\-@]|^[\t\r]"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+
+PathLike = str | os.PathLike[str]
+
+
+def paths_table(graphs: Packed, paths: Paths) -> pa.Table:
+    """A row for each visited node: graph, step, node, edge and, where known, the reward or cost that the step adds."""
+    visits = visited(graphs, paths)
+    columns = {
+        "graph": graphs.graph_names().take(visits.graph),
+        "step": visits.step,
+        "node": graphs.node_names(visits.node),
+        "edge": pa.array(visits.edge, pa.int64(), mask=visits.edge < 0),
+    }
+    if graphs.schema.sense is not None:
+        columns[graphs.schema.sense] = graphs.schema.sign * visits.reward + 0.0  # The sum turns -0 into 0.
+    return pa.table(columns)
+
+
+def check_output(out: PathLike | None, inputs: Sequence[PathLike] = ()) -> None:
+    """Refuse an `out`, of any format, that is one of the input files or that an input folder would read as a table."""
+    if out is None:
+        return
+    out = Path(out).expanduser()
+    if out.exists() and not out.is_file():
+        raise InputError(f"Cannot write to {printable(out)}, which is not a file.")
+    for source in (Path(source).expanduser() for source in inputs):
+        files = [file for file in source.iterdir() if table_name(file)] if source.is_dir() else [source]
+        if out.exists() and any(file.exists() and file.samefile(out) for file in files):
+            raise InputError(f"Writing to {printable(out)} would overwrite the input. Choose another name.")
+        for path in (out, out.resolve()):
+            if source.is_dir() and table_name(path) and path.parent.resolve() == source.resolve():
+                read_as = f"the {table_name(path)} table of {printable(source)}"
+                raise InputError(f"{printable(out)} would be read as {read_as}. Choose another name.")
+
+
+def write_tables(tables: Iterable[pa.Table], out: PathLike | None, inputs: Sequence[PathLike] = ()) -> None:
+    """Write tables of one schema as one file, whole or not at all, or print them as CSV if `out` is None.
+
+    `out` is checked before the first table is asked for.
+    """
+    if out is None:
+        for lines in _csv(tables, ",", terminal=True):
+            sys.stdout.write(lines.decode())
+        return
+    check_output(out, inputs)
+    out = Path(out).expanduser()
+    name = out.name.lower()
+    if not name.endswith(SUFFIXES):
+        raise InputError(f"The name {printable(out)} must end in one of {listing(SUFFIXES)}.")
+    try:
+        with atomic_path(out) as partial, partial.open("wb") as file:
+            if name.endswith(".parquet"):
+                _parquet(iter(tables), file)
+                return
+            blocks = _csv(tables, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",", terminal=False)
+            file.writelines(gzip.compress(block, 6, mtime=0) if name.endswith(".gz") else block for block in blocks)
+    except OSError as error:
+        raise InputError(f"Cannot write {printable(out)}: {error.strerror or error}.") from None
+
+
+def _parquet(tables: Iterator[pa.Table], file: object) -> None:
+    import pyarrow.parquet  # Only here, for the start-up time.
+
+    first = next(tables, pa.table({}))
+    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
+def _csv(tables: Iterable[pa.Table], separator: str, terminal: bool) -> Iterator[bytes]:
+    """Arrow's own writer would quote every text, and has no place for the guard against formulas."""
+    for number, table in enumerate(tables):
+        header = [[pa.array([name]) for name in table.column_names]] if number == 0 else []
+        for columns in chain(header, (batch.columns for batch in table.to_batches(BATCH_ROWS))):
+            cells = [_cells(column, terminal) for column in columns]
+            yield text_buffers(_join(_join(*cells, between=separator), "\n"))[1].tobytes()
+
+
+def _cells(column: pa.Array, terminal: bool) -> pa.Array:
+    cells = column.cast(TEXT).fill_null("")
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        return cells
+    if not pc.any(pc.match_substring_regex(cells, rf'{_FORMULA}|[",;]|[^ -~]')).as_py():
+        return cells
+    formula = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _NUMBER))
+    cells = pc.if_else(formula, _join("'", cells), cells)
+    if terminal:
+        cells = pa.array([cell if cell.isprintable() else printable(cell) for cell in cells.to_pylist()], TEXT)
+    # Any separator is quoted, since a spreadsheet may split at its own and find a formula behind it.
+    quoted = _join('"', pc.replace_substring(cells, '"', '""'), '"')
+    return pc.if_else(pc.match_substring_regex(cells, '[",;\t\r\n]'), quoted, cells)
+
+
+def _join(*parts: pa.Array | str, between: str = "") -> pa.Array:
+    return pc.binary_join_element_wise(*(pa.scalar(p, TEXT) if isinstance(p, str) else p for p in (*parts, between)))
