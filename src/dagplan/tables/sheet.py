@@ -191,11 +191,11 @@ class _TypedSheet(Sheet):
 
 class ParquetSheet(_TypedSheet):
     def __init__(self, path: Path) -> None:
-        import pyarrow.parquet  # Only here, for the start-up time.
+        import pyarrow.parquet as pq  # Only here, for the start-up time.
 
         self.title = printable(path)
         with _reading(self.title):
-            self._file = pyarrow.parquet.ParquetFile(pa.OSFile(str(path)), pre_buffer=False, buffer_size=1 << 20)
+            self._file = pq.ParquetFile(pa.OSFile(str(path)), pre_buffer=False, buffer_size=1 << 20)
         self._describe(self._file.schema_arrow)
 
     def _batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:

@@ -81,10 +81,10 @@ def write_tables(tables: Iterable[pa.Table], out: PathLike | None, inputs: Seque
 
 
 def _parquet(tables: Iterator[pa.Table], file: object) -> None:
-    import pyarrow.parquet  # Only here, for the start-up time.
+    import pyarrow.parquet as pq  # Only here, for the start-up time.
 
     first = next(tables, pa.table({}))
-    with pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+    with pq.ParquetWriter(file, first.schema) as writer:
         for table in chain([first], tables):
             writer.write_table(table)
 
