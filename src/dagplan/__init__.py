@@ -1,1 +1,63 @@
 """Learn to choose paths through directed acyclic graphs from partial observations."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dagplan.callbacks import PathRewardLogger
+    from dagplan.core.errors import InputError
+    from dagplan.dags import read_dags
+    from dagplan.data.modules import GraphDataModule, TaskDataModule
+    from dagplan.encoders import register_encoder
+    from dagplan.graph import DAG
+    from dagplan.oass.loss import oass_loss
+    from dagplan.oass.module import OASS
+    from dagplan.paths import solve
+    from dagplan.pretrained import load_pretrained
+    from dagplan.sweeps import expected_values, optimal_values
+    from dagplan.tasks import register_task
+
+# Each is imported on first use: torch and Lightning take seconds, and `dagplan solve` needs neither.
+_HOMES = {
+    "DAG": "graph",
+    "OASS": "oass.module",
+    "GraphDataModule": "data.modules",
+    "InputError": "core.errors",
+    "PathRewardLogger": "callbacks",
+    "TaskDataModule": "data.modules",
+    "expected_values": "sweeps",
+    "load_pretrained": "pretrained",
+    "oass_loss": "oass.loss",
+    "optimal_values": "sweeps",
+    "read_dags": "dags",
+    "register_encoder": "encoders",
+    "register_task": "tasks",
+    "solve": "paths",
+}
+__all__ = [
+    "DAG",
+    "OASS",
+    "GraphDataModule",
+    "InputError",
+    "PathRewardLogger",
+    "TaskDataModule",
+    "expected_values",
+    "load_pretrained",
+    "oass_loss",
+    "optimal_values",
+    "read_dags",
+    "register_encoder",
+    "register_task",
+    "solve",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dagplan' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"dagplan.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

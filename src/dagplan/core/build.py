@@ -78,32 +78,32 @@ def pack(raw: RawGraphs) -> Packed:
         step_ptr,
         source,
         target,
-        edge_reward=edge(given.rewards("edge"), 0.0),
+        edge_reward=edge(given.rewards("edge")),
         edge_row=edge_row,
-        edge_features=edge(given.features("edge", edges), np.nan),
-        node_reward=node(given.rewards("node"), 0.0),
+        edge_features=edge(given.features("edge", edges)),
+        node_reward=node(given.rewards("node")),
         node_row=node_row,
-        node_features=node(given.features("node", nodes), np.nan),
+        node_features=node(given.features("node", nodes)),
         graph_features=given.features("graph", graphs),
         step_features=given.features("step", step_ptr[-1]),
-        node_step=None if raw.node_step is None else node(np.asarray(raw.node_step, dtype=np.int32), 0),
+        node_step=None if raw.node_step is None else node(np.asarray(raw.node_step, dtype=np.int32)),
         node_name=None if raw.node_name is None else node.names(raw.node_name),
         graph_name=None if raw.graph_name is None else raw.graph_name.cast(pa.large_string()),
     )
 
 
 class _Gather:
-    """Moves arrays from the given order to the arranged one."""
+    """Moves arrays from the given order to the arranged one, with zeros for what was added."""
 
     def __init__(self, rows: np.ndarray, given_ptr: np.ndarray, counts: np.ndarray) -> None:
         self.added = rows < 0
         self.index = np.maximum(rows, 0) + np.repeat(given_ptr[:-1], counts)
 
-    def __call__(self, values: np.ndarray, fill: float) -> np.ndarray:
+    def __call__(self, values: np.ndarray) -> np.ndarray:
         if values.size == 0:
-            return np.full((len(self.index), *values.shape[1:]), fill, dtype=values.dtype)
+            return np.zeros((len(self.index), *values.shape[1:]), dtype=values.dtype)
         gathered = values.take(self.index, axis=0, mode="clip")
-        gathered[self.added] = fill
+        gathered[self.added] = 0
         return gathered
 
     def names(self, names: pa.Array) -> pa.Array:

@@ -1,0 +1,6 @@
+# OASS on generated road trips. It needs no data.
+data:
+  task: routing
+trainer:
+  max_steps: 1000
+  val_check_interval: 100

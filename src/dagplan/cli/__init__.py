@@ -1,0 +1,56 @@
+"""The `dagplan` command. It imports torch and Lightning only for the commands that need them."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from dagplan.core.errors import InputError, check_choice, printable
+
+COMMANDS = {
+    "fit": "Train a model, fine-tune one (--pretrained) or resume a run (--ckpt_path).",
+    "validate": "Score a model on the validation split, beside the baselines and the optimum.",
+    "test": "Score a model on the test split, beside the baselines and the optimum.",
+    "predict": "Write a model's paths. The graphs need no rewards.",
+    "solve": "Write the exact best paths. It needs no model.",
+}
+HELP = f"""usage: dagplan COMMAND [options]
+
+Learn to choose paths through directed acyclic graphs from partial observations.
+
+commands:
+{chr(10).join(f"  {name:<10}{text}" for name, text in COMMANDS.items())}
+
+examples:
+  dagplan fit --config oass-routing
+  dagplan fit --config oass --data.path trips/ --data.horizon 2 --data.known "[length_km]" --run_dir runs/trips
+  dagplan predict --pretrained runs/trips/best.ckpt --data.path new/ --out paths.csv
+  dagplan solve trips/ --out best.csv
+
+`dagplan COMMAND --help` lists a command's options."""
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    command, *options = (sys.argv[1:] if args is None else args) or ["--help"]
+    if command in ("-h", "--help"):
+        print(HELP)
+        return 0
+    try:
+        check_choice("command", command, COMMANDS)
+        if command == "solve":
+            from dagplan.cli.solve import solve
+
+            solve(options)
+        else:
+            from dagplan.cli.commands import run
+
+            run(command, options)
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return 0

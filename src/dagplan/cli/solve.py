@@ -1,0 +1,37 @@
+"""`dagplan solve`."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import yaml
+
+from dagplan.cli import COMMANDS
+from dagplan.core.errors import InputError, check_choice
+
+
+def solve(args: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser("dagplan solve", description=COMMANDS["solve"], allow_abbrev=False)
+    parser.add_argument("path", help="an edges file, or a folder of tables")
+    parser.add_argument("--out", help="a CSV or Parquet file for the paths; by default they are printed")
+    parser.add_argument("--columns", "--data.columns", help="our names mapped to yours: '{source: from, cost: km}'")
+    parser.add_argument("--cache_dir", "--data.cache_dir", help="where large tables are kept once prepared")
+    options, unknown = parser.parse_known_args(args)
+    for word in unknown:
+        check_choice("option", word.partition("=")[0], ["--out", "--columns", "--cache_dir"])
+
+    from dagplan.tables.solve import solve_file
+
+    solved = solve_file(options.path, options.out, _mapping(options.columns or "{}"), options.cache_dir)
+    graphs = "1 graph: best" if solved.graphs == 1 else f"{solved.graphs:,} graphs: mean best"
+    print(f"{graphs} {solved.sense} {solved.optimum:.10g}", file=sys.stdout if options.out else sys.stderr)
+
+
+def _mapping(text: str) -> dict[str, str]:
+    try:
+        mapping = yaml.load(text, yaml.BaseLoader)  # which reads every scalar as text
+    except yaml.YAMLError:
+        mapping = None
+    if not isinstance(mapping, dict) or not all(isinstance(name, str) for name in mapping.values()):
+        raise InputError(f"--columns must look like '{{source: from, cost: minutes}}', not {text!r}.")
+    return mapping

@@ -1,0 +1,24 @@
+"""The closing table."""
+
+import math
+
+from dagplan.metrics import Report
+
+
+def format_report(report: Report, split: str) -> str:
+    """The model, the baselines and the optimum, in the user's sense."""
+    sign = -1 if report.sense == "cost" else 1
+    extras = list(report.statistics.get("model", {}))
+    rows = [[f"{split}: {len(report.rewards['model']):,} graphs", report.sense, "regret", "relative regret", "optimal"]]
+    rows[0] += extras
+    for name in report.rewards:
+        scores = report.scores(name)
+        cells = [(sign * scores["reward"] + 0.0, ".6g"), (scores["regret"], ".4g")]
+        cells += [(scores["relative_regret"], ".2%"), (scores["optimal_share"], ".1%")]
+        cells += [(report.statistics.get(name, {}).get(extra, math.nan), ".4g") for extra in extras]
+        rows.append([name, *(format(value, style) if math.isfinite(value) else "-" for value, style in cells)])
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        name.ljust(first) + "".join(cell.rjust(width + 3) for cell, width in zip(cells, widths, strict=True))
+        for name, *cells in rows
+    )

@@ -1,0 +1,1 @@
+"""DataModules, and the batches that they stream."""

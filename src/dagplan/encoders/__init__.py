@@ -1,0 +1,55 @@
+"""Observation encoders, by name. Checkpoints hold the name alone, so loading one never imports anything it names."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from torch import Tensor, nn
+
+from dagplan.core.errors import check_choice
+from dagplan.observation import Layout
+
+SHIPPED = ("gnn", "series", "table")
+
+_ENCODERS: dict[str, Callable[..., nn.Module]] = {}
+T = TypeVar("T", bound=Callable[..., nn.Module])
+
+
+class Encoding(NamedTuple):
+    """What an encoder makes of an `Observation`. Row e must depend only on what the source of edge e may see.
+
+    An encoder may return `state` alone. Values are in units of `Observation.reward_scale`.
+    """
+
+    state: Tensor  # [E, width]
+    value: Tensor | None = None  # [E] a first guess at each choice's worth, to which the head adds a correction
+    estimates: Tensor | None = None  # [E, *] guesses at the edge's reward, which are trained by regression
+    loss: Tensor | None = None  # a loss of the encoder's own, summed over the batch; it is added to the regression's
+
+
+def register_encoder(name: str) -> Callable[[T], T]:
+    """A class decorator that makes a module available as `OASS(encoder=name)`.
+
+    It is built as `cls(layout, width, **encoder_options)` and called on an `Observation`. If it has a method
+    `prime(examples)`, that is called once before training, with training batches and their rewards.
+    """
+
+    def register(encoder: T) -> T:
+        _ENCODERS[name] = encoder
+        return encoder
+
+    return register
+
+
+def build_encoder(name: str, layout: Layout, width: int, options: Mapping[str, Any]) -> nn.Module:
+    if name == "auto":
+        name = "series" if layout.schema.step else "gnn"
+    check_choice("encoder", name, sorted({*SHIPPED, *_ENCODERS}))
+    if name not in _ENCODERS:
+        importlib.import_module(f"dagplan.encoders.{name}")
+    accepted = list(inspect.signature(_ENCODERS[name]).parameters.values())[2:]
+    if all(parameter.kind != parameter.VAR_KEYWORD for parameter in accepted):
+        for option in options:
+            check_choice(f"option of the {name} encoder", option, [parameter.name for parameter in accepted])
+    return _ENCODERS[name](layout, width, **options)

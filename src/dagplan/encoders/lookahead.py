@@ -1,0 +1,49 @@
+"""Planning over the whole graph on the known columns."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dagplan.observation import Layout, Observation
+from dagplan.sweeps import soft_plan
+
+
+class Plan(NamedTuple):
+    state: Tensor  # [E, width]
+    reward: Tensor  # [E] predicted
+    advantage: Tensor  # [E] r + V(v) - V(u) under the predicted rewards
+    to_go: Tensor  # [N] V
+
+
+def zero_linear(inputs: int, outputs: int = 1) -> nn.Linear:
+    """A layer for a correction, which starts at nothing."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Lookahead(nn.Module):
+    """Predicts each edge's reward from what is known, and runs a soft Bellman sweep over the predictions."""
+
+    def __init__(self, layout: Layout, width: int) -> None:
+        super().__init__()
+        self.embed = nn.Linear(layout.tiers[0], width)
+        # Per-graph features matter through how they act on each edge, which a sum cannot express.
+        self.by_edge = nn.Linear(layout.tiers[0] - layout.graph, width) if layout.graph else None
+        self.by_graph = nn.Linear(layout.graph, width) if layout.graph else None
+        self.hidden = nn.Sequential(nn.SiLU(), nn.Linear(width, width))
+        self.correction = nn.Sequential(nn.SiLU(), zero_linear(width))
+
+    def forward(self, seen: Observation, linear: Tensor, error: Tensor, temperature: Tensor) -> Plan:
+        """`linear` [E] is the least-squares estimate, and `error` its typical error."""
+        known = seen.tiers[0]
+        state = self.embed(known)
+        if self.by_edge is not None and self.by_graph is not None:
+            graph = self.by_graph(seen.graph).index_select(0, seen.batch[seen.edge_index[0]])
+            state = torch.addcmul(state, self.by_edge(known[:, : self.by_edge.in_features]), graph)
+        state = self.hidden(state)
+        reward = linear + error * self.correction(state)[:, 0].float()
+        to_go, advantage = soft_plan(reward / temperature, seen.topology)
+        return Plan(state, reward, advantage * temperature, to_go * temperature)

@@ -1,0 +1,1 @@
+"""OASS: the loss, and the LightningModule that trains with it."""

@@ -1,0 +1,66 @@
+"""The optimiser, its schedule and its guards, for any `Policy`."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+
+from dagplan.core.errors import InputError, check_range
+from dagplan.policy import Policy
+
+WARM_UP = 0.03  # share of training
+MAX_GRADIENT_NORM = 1.0
+
+
+class Diverged(InputError):
+    """The loss or its gradient is not finite."""
+
+
+class TrainedPolicy(Policy):
+    """AdamW with a warm-up and a cosine decay. Everything depends on the step alone, so that a run resumes exactly."""
+
+    def __init__(self, learning_rate: float, weight_decay: float) -> None:
+        super().__init__()
+        check_range(0, learning_rate=learning_rate, weight_decay=weight_decay)
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self._loss = torch.zeros(())
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        groups: list[dict[str, Any]] = [
+            {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": self.weight_decay},
+            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
+        ]
+        return torch.optim.AdamW(groups, lr=self.learning_rate, foreach=True)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        position, progress = self.data.position, self.data.progress(self.data.position)
+        warm = min(1.0, self.data.progress(position + 1) / WARM_UP) if self.data.planned_batches else 1.0
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = self.learning_rate * warm * (0.02 + 0.49 * (1 + math.cos(math.pi * progress)))
+        # Checkpoints hold no random state, so dropout and the like are seeded by the step.
+        seed = int(np.random.SeedSequence([self.data.order_seed, position, self.global_rank]).generate_state(1)[0])
+        (torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed)(seed)
+
+    def on_before_backward(self, loss: torch.Tensor) -> None:
+        self._loss = loss.detach()
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
+        norm = torch.nn.utils.clip_grad_norm_(self.parameters(), gradient_clip_val or MAX_GRADIENT_NORM, foreach=True)
+        overflow_is_routine = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        if not self._loss.isfinite():
+            raise self._diverged(f"The loss is {self._loss.item()}")
+        if not (overflow_is_routine or norm.isfinite()):
+            raise self._diverged("The gradient is not finite")
+
+    def _diverged(self, what: str) -> Diverged:
+        largest = torch.stack([parameter.detach().abs().max() for parameter in self.parameters()]).max().item()
+        if not largest < 100 or self.learning_rate > 0.1:
+            cause = f"the weights have grown to {largest:.3g}, so lower learning_rate from {self.learning_rate:g}"
+        else:
+            cause = "the weights are ordinary, so look for an extreme feature or reward, or a fault in a custom encoder"
+        return Diverged(f"{what} at step {self.global_step}: {cause}. This step was not applied or saved.")

@@ -1,0 +1,219 @@
+"""What every model shares: sizing itself to the data, planning, scoring, and checkpoints."""
+
+import inspect
+import os
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import lightning as L
+import numpy as np
+import pyarrow as pa
+import torch
+from lightning.pytorch.plugins.io import TorchCheckpointIO
+from torch import Tensor
+
+from dagplan import checkpoint as checkpoints
+from dagplan.baselines import regression_paths
+from dagplan.core.errors import InputError, check_choice, listing
+from dagplan.core.packed import Packed
+from dagplan.core.paths import Paths, best_paths, follow
+from dagplan.core.schema import Schema
+from dagplan.core.view import View
+from dagplan.data.base import DataModule
+from dagplan.distributed import gather
+from dagplan.foreign import array
+from dagplan.graph import DAG, to_packed
+from dagplan.metrics import Report, Tally
+from dagplan.observation import Layout, Observation, Observer, training_schema
+from dagplan.paths import Path, choose_paths
+from dagplan.regression import Examples, LinearRewards
+
+
+class Policy(L.LightningModule):
+    """A subclass makes its networks in `build_networks`, scores edges in `scores`, and adds its learning rule."""
+
+    kind: ClassVar[str]  # the name by which a checkpoint asks for this class
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.built = False
+        self.report: Report | None = None  # from the latest validation or test
+        self._tally = Tally()
+
+    def build_networks(self, layout: Layout) -> None:
+        raise NotImplementedError
+
+    def prime(self, examples: Examples) -> None:
+        """Set starting weights from training data."""
+
+    def scores(self, graphs: Packed) -> Tensor:
+        """[E] logits: the policy at a node is their softmax over its out-edges."""
+        raise NotImplementedError
+
+    @property
+    def schema(self) -> Schema:
+        """The columns that the model reads."""
+        return self._observer().schema
+
+    @property
+    def view(self) -> View:
+        return self._observer().view
+
+    def _observer(self) -> Observer:
+        if not self.built:
+            raise InputError("This model is not trained yet. Fit it, or load one with dagplan.load_pretrained.")
+        return self.observer
+
+    def observe(self, graphs: Packed) -> Observation:
+        return self._observer()(graphs)
+
+    def scaled_rewards(self, graphs: Packed) -> Tensor:
+        """[E] in units of `reward_scale`. They are for losses; no network takes them."""
+        return torch.from_numpy(graphs.reward / self.observer.reward_scale.item()).float().to(self.device)
+
+    def forward(self, batch: DAG) -> Tensor:
+        """One logit for each column of `batch.edge_index`."""
+        return self.scores(to_packed(batch, names=False))
+
+    # Planning
+
+    def plan(self, dags: Any, *, sample: bool = False, seed: int | None = None) -> list[Path]:
+        """A path through each of `dags`, which need no rewards and may be anything that `dagplan.solve` takes.
+
+        It takes the best-scored edge at each node or, with `sample`, draws one from the policy.
+        """
+        rng = np.random.default_rng(seed) if sample else None
+        training = self.training
+        try:
+            if training:
+                self.eval()
+            with torch.no_grad():
+                return choose_paths(dags, lambda graphs: self.choose(graphs, rng), self.schema)
+        finally:
+            if training:
+                self.train()
+
+    def choose(self, graphs: Packed, rng: np.random.Generator | None = None) -> Paths:
+        scores = array(self.scores(graphs))
+        if (faulty := np.isnan(scores) | (scores == np.inf)).any():
+            graph = np.searchsorted(graphs.edge_ptr, faulty.argmax(), "right") - 1
+            raise InputError(
+                f"The model's scores are not finite on graph {listing([graphs.graph_names()[graph].as_py()])}: "
+                "its features are far outside those seen in training, or training has diverged."
+            )
+        return follow(graphs, scores if rng is None else scores + rng.gumbel(size=len(scores)))
+
+    # Sizing to the data
+
+    @property
+    def data(self) -> DataModule:
+        data = getattr(self.trainer, "datamodule", None)
+        if not isinstance(data, DataModule):
+            raise InputError("Give the Trainer a GraphDataModule or a TaskDataModule: it states what a policy may see.")
+        return data
+
+    def setup(self, stage: str) -> None:
+        if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+            self.trainer.strategy.checkpoint_io = checkpoints.SafeCheckpointIO()
+        if stage == "fit":
+            self.adapt(self.data)
+            self.train()
+
+    def adapt(self, data: DataModule) -> None:
+        """Size and scale a new model to the training graphs, or check that a trained one suits them."""
+        sample, view = data.training_sample(), data.training_view()
+
+        def examples() -> Iterator[tuple[Observation, Tensor]]:
+            return ((self.observe(chunk), self.scaled_rewards(chunk)) for chunk in sample.chunks(20_000))
+
+        with torch.no_grad():
+            if not self.built:
+                self.build(training_schema(sample), view)
+                self.observer.fit(sample)
+                self.prime(examples())
+            else:
+                self.observer.change_view(view)
+            self.baseline.fit(examples())
+
+    def build(self, schema: Schema, view: View) -> None:
+        self.observer = Observer(schema, view)
+        self.baseline = LinearRewards(self.observer.layout)
+        self.build_networks(self.observer.layout)
+        self.built = True
+        self.to(self.device)
+
+    # Scoring
+
+    def validation_step(self, batch: DAG | None, batch_idx: int) -> None:
+        if batch is None:  # Under DDP the last batch may have no graph for this process.
+            return
+        graphs, rules = to_packed(batch), self.data.rules
+        paths = {"model": self.choose(graphs), "optimum": best_paths(graphs)}
+        if not self.schema.step:  # The regressions read no time series; such a task brings rules of its own.
+            paths |= regression_paths(graphs, array(self.baseline(self.observe(graphs))), self.view.horizon)
+        self._tally.add((batch_idx, self.global_rank), graphs, paths | rules.baselines(graphs), rules)
+
+    def test_step(self, batch: DAG | None, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def predict_step(self, batch: DAG | None, batch_idx: int) -> pa.Table | None:
+        """The rows of the paths file for this batch."""
+        if batch is None:
+            return None
+        graphs = to_packed(batch)
+        return self.data.rules.table(graphs, self.choose(graphs))
+
+    def on_validation_epoch_start(self) -> None:
+        self._tally = Tally()
+
+    def on_test_epoch_start(self) -> None:
+        self._tally = Tally()
+
+    def on_validation_epoch_end(self) -> None:
+        self._finish("val")
+
+    def on_test_epoch_end(self) -> None:
+        self._finish("test")
+
+    def _finish(self, split: str) -> None:
+        self.report = Report.of(gather(self._tally), self.data.rules)
+        self.log_dict({f"{split}/{name}": value for name, value in self.report.scalars().items()}, sync_dist=True)
+
+    # Checkpoints
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        header = checkpoint.setdefault("dagplan", {})
+        header |= checkpoints.write_header(self.kind, self.schema, self.view)
+        header["data"] = checkpoints.plain(self.data.settings())
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoints.check_format(checkpoint, "The file")
+        schema, view = checkpoints.read_header(checkpoint["dagplan"])
+        if self.built and self.trainer.state.fn == "fit" and view != self.view:
+            raise InputError(f"A run must resume with the view that it had ({view}), not with {self.view}.")
+        if not self.built or (schema, view) != (self.schema, self.view):
+            self.build(schema, view)
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | os.PathLike[str], map_location: Any = None, **overrides: Any
+    ) -> Self:
+        """Unlike Lightning's, this never imports a class that the file names, and always loads strictly."""
+        for always in ("weights_only", "strict"):
+            overrides.pop(always, None)
+        return cls.from_checkpoint(checkpoints.read_checkpoint(checkpoint_path), **overrides).to(map_location or "cpu")
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: dict[str, Any], **overrides: Any) -> Self:
+        check_choice(f"model for {cls.__name__} to load", checkpoint["dagplan"].get("model"), [cls.kind])
+        options = checkpoint["hyper_parameters"] | overrides
+        for option in options:
+            check_choice("model option", option, inspect.signature(cls).parameters)
+        model = cls(**options)
+        model.build(*checkpoints.read_header(checkpoint["dagplan"]))
+        try:
+            model.load_state_dict(checkpoint["state_dict"])
+        except RuntimeError as error:
+            first = str(error).splitlines()[1].strip()
+            raise InputError(f"The checkpoint's weights do not fit this encoder and width: {first}") from None
+        return model.eval()
