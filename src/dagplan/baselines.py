@@ -19,5 +19,5 @@ def random_rewards(graphs: Packed) -> np.ndarray:
 def regression_paths(graphs: Packed, estimates: np.ndarray, horizon: Horizon) -> dict[str, Paths]:
     """The rules that plan on `estimates` [E, 3] from `LinearRewards`."""
     planned = best_paths(graphs, estimates[:, 0])
-    replanned = planned if horizon == "all" else replan(graphs, estimates, horizon)
+    replanned = planned if horizon == "all" else replan(graphs, estimates.T, horizon)
     return {"predict_then_solve": planned, "replanning": replanned}

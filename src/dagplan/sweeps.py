@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from dagplan.core import sweeps
+from dagplan.core import replan, sweeps
 from dagplan.core.errors import InputError, check_range
 from dagplan.core.sweeps import Topology
 from dagplan.dags import as_batch
@@ -48,6 +48,16 @@ def soft_plan(reward: Tensor, topology: Topology) -> tuple[Tensor, Tensor]:
     is taken in float64, so it stays exact on long graphs.
     """
     return _SoftPlan.apply(check_per_edge("reward", reward, topology), topology)
+
+
+def soft_replan(tiers: Tensor, topology: Topology, horizon: int, most: int) -> Tensor:
+    """[E] each edge's soft value, planned again from its source on what is in view there. Differentiable in `tiers`.
+
+    `tiers` [3, E] are advantages, as `dagplan.core.replan` describes. A view takes in at most `most` edges besides
+    the node's own, nearest first.
+    """
+    check_per_edge("each of 3 tiers", tiers.reshape(3, -1)[0], topology)
+    return _SoftReplan.apply(tiers, topology, min(horizon, len(topology.target)), most)
 
 
 def check_per_edge(name: str, values: Tensor, topology: Topology) -> Tensor:
@@ -111,3 +121,15 @@ class _SoftPlan(torch.autograd.Function):
         inflow = _doubles(by_value) + np.bincount(target, direct, nodes) - np.bincount(source, direct, nodes)
         mass = sweeps.flow(offsets, target, policy, inflow, 1.0)
         return tensor_like(direct + mass[source] * policy, by_advantage), None
+
+
+class _SoftReplan(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tiers: Tensor, topology: Topology, horizon: int, most: int) -> Tensor:
+        ctx.sweep = topology.offsets, topology.target, _doubles(tiers).copy(), horizon, most
+        return tensor_like(replan.soft_replan(*ctx.sweep, np.empty(0))[0], tiers)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return tensor_like(replan.soft_replan(*ctx.sweep, _doubles(grad))[1], grad), None, None, None
