@@ -103,7 +103,8 @@ class Assembly:
         if self._graphs is None or "graph" in layout.roles:
             self._rows["nodes"] = hold(self._node_batches(), scratch)
             return
-        rows = self._rows["nodes"] = hold(self._batches(layout), scratch)
+        rows = hold(self._batches(layout))
+        rows = self._rows["nodes"] = replace(rows, table=rows.table.combine_chunks())
         labels = Labels()
         node = labels.number(lookalike(rows.names(layout.roles["node"]).combine_chunks()), add=True)
         row_of_each(rows, layout.roles["node"], node, len(labels))
@@ -164,8 +165,8 @@ class Assembly:
             try:
                 yield pack(self._raw(slice(first, last), edges, nodes))
             except GraphError as error:
-                rows = [edges.row(ptr[first + error.graph] - ptr[first] + edge) for edge in error.edges[:12]]
-                raise InputError(f"{edges.sheet.place(*rows) if rows else edges.sheet.title}: {error}") from None
+                blamed = [edges.row(ptr[first + error.graph] - ptr[first] + edge) for edge in error.edges[:12]]
+                raise InputError(f"{edges.sheet.place(*blamed) if blamed else edges.sheet.title}: {error}") from None
         if self._shared is not None and not (used := self._shared[1]).all():
             rows, column = self._rows["nodes"], self._layouts["nodes"].roles["node"]
             fault = rows.fault(int(used.argmin()), column, "is in no edge")
@@ -231,4 +232,4 @@ def _taken(rows: Rows, positions: np.ndarray) -> Rows:
 def _read_rewards(rows: Rows, numbers: Numbers, layout: Layout) -> np.ndarray:
     values = numbers(rows)
     rows.refuse(~np.isfinite(values), numbers.column, f"is not a {layout.sense}: every row needs a finite number")
-    return 0.0 - values if layout.sense == "cost" else values
+    return np.subtract(0.0, values, out=values) if layout.sense == "cost" else values

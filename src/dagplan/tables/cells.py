@@ -26,7 +26,7 @@ _RESPELLINGS = (
 class _Spellings(NamedTuple):
     """The distinct texts of some cells, and what each could be."""
 
-    index: np.ndarray  # [cells] into the other fields
+    codes: np.ndarray  # [cells] into the other fields
     texts: pa.Array
     missing: np.ndarray
     fits: dict[str, np.ndarray]  # by decimal mark: whether it is a number
@@ -77,29 +77,41 @@ class Survey:
     def __init__(self, rows: Rows, column: int) -> None:
         self.rows, self.column = rows, column
         self.numbers = self.words = 0
+        self._variety = 0  # distinct words less distinct numbers, summed over the batches that are not plain numbers
         self._first: dict[str, _Cell] = {}  # the first word, proof of each decimal mark, and number read either way
         # In a comma-separated or typed table 1.234 has a decimal point. Elsewhere it may be a thousand and more.
         self._trust_points = rows.sheet.separator in (",", None)
         for batch in rows.batches():
             self._add(batch, batch[column].chunk(0))
+            if self._variety > 10_000 and not self.numbers:  # Free text, which is slow to look through.
+                break
+
+    @property
+    def is_text(self) -> bool:
+        """Whether any numbers are labels among words. Numbers with one word for "unknown" are not, however often."""
+        return self.words > self.numbers and self._variety >= 0
 
     def _add(self, batch: Rows, cells: pa.Array) -> None:
-        if (self._trust_points or "." in self._first) and (values := _plain_numbers(cells)) is not None:
-            self.numbers += np.count_nonzero(values == values)
+        if (values := _plain_numbers(cells)) is not None:
+            points = np.zeros(0, dtype=bool)
             if cells.type == TEXT and "." not in self._first:
-                self._note(".", batch, np.asarray(pc.match_substring(cells, ".").fill_null(False)))
-            return
+                points = np.asarray(pc.match_substring(cells, ".").fill_null(False))
+            if self._trust_points or not points.any():
+                self.numbers += int(np.count_nonzero(values == values))
+                self._note(".", batch, points)
+                return
         spelt = _Spellings.of(cells)
-        words = spelt.words[spelt.index]
-        self.words += np.count_nonzero(words)
-        self.numbers += np.count_nonzero(~words & ~spelt.missing[spelt.index])
+        words = spelt.words[spelt.codes]
+        self.words += int(words.sum())
+        self.numbers += int((~words & ~spelt.missing[spelt.codes]).sum())
+        self._variety += int(spelt.words.sum() - (~spelt.words & ~spelt.missing).sum())
         either = spelt.fits["."] & spelt.fits[","]
         points, commas = (either & _matches(spelt.texts, f"[{mark}]") for mark in ".,")
         self._note("word", batch, words)
-        self._note(".", batch, (spelt.proves(".") | (points & self._trust_points))[spelt.index])
-        self._note(",", batch, spelt.proves(",")[spelt.index])
-        self._note("either .", batch, points[spelt.index])
-        self._note("either ,", batch, commas[spelt.index])
+        self._note(".", batch, (spelt.proves(".") | (points & self._trust_points))[spelt.codes])
+        self._note(",", batch, spelt.proves(",")[spelt.codes])
+        self._note("either .", batch, points[spelt.codes])
+        self._note("either ,", batch, commas[spelt.codes])
 
     def _note(self, kind: str, batch: Rows, found: np.ndarray) -> None:
         if kind not in self._first and found.any():
@@ -152,7 +164,7 @@ class Numbers:
             return values
         spelt = _Spellings.of(cells)
         texts = pc.replace_substring_regex(pc.if_else(spelt.missing, None, spelt.texts), _GROUPING[self.mark], "")
-        return np.asarray(pc.replace_substring(texts, ",", ".").cast(pa.float64()))[spelt.index]
+        return np.asarray(pc.replace_substring(texts, ",", ".").cast(pa.float64()))[spelt.codes]
 
 
 def read_words(rows: Rows, column: int, meanings: Mapping[str, int], expected: str) -> np.ndarray:

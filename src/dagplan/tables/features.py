@@ -11,6 +11,7 @@ from dagplan.core.errors import InputError
 from dagplan.core.schema import Column
 from dagplan.tables.cells import Survey, read_words
 from dagplan.tables.layout import Feature
+from dagplan.tables.nodes import lookalike, spread
 from dagplan.tables.rows import Rows, quoted
 from dagplan.tables.sheet import TEXT
 
@@ -58,7 +59,7 @@ def _settle(rows: Rows, feature: Feature) -> _Settled | str:
     survey = None if feature.kind == "categories" else Survey(rows, position)
     if survey is not None and not (survey.words or survey.numbers or feature.named):
         return "which is empty"
-    labels = _labels(rows, position) if survey is None or survey.words > survey.numbers else []
+    labels = _labels(rows, position) if survey is None or survey.is_text else []
     if survey is not None and labels and {label.lower() for label in labels} <= set(_TRUTH):
         return _Settled(Column(feature.name), position, lambda part: _truth(part, position))
     if survey is not None and (feature.kind == "numbers" or not labels):
@@ -70,9 +71,19 @@ def _settle(rows: Rows, feature: Feature) -> _Settled | str:
         raise InputError(f"{rows.sheet.title}: cannot take column {quoted(feature.name)}, {too_many}.")
     if not feature.named and (too_many or len(labels) > max(_FEW_LABELS, (len(rows) - rows[position].null_count) / 2)):
         return too_many or "which has a different text in most rows (list it in `categorical` to keep it)"
-    choices = pa.array(labels, TEXT)
-    column = Column(feature.name, tuple(labels))
-    return _Settled(column, position, lambda part: pc.index_in(part.text(position), choices).to_numpy())
+    return _categories(feature, pa.array(labels, TEXT))
+
+
+def _categories(feature: Feature, spellings: pa.Array) -> _Settled:
+    # pandas saves whole numbers as 1.0 once their column has an empty cell, and must not make new categories so.
+    plain = pc.replace_substring_regex(lookalike(spellings), r"^(-?\d+)\.0$", r"\1")
+    labels, codes = np.unique(np.array(plain.to_pylist(), dtype=object), return_inverse=True)
+
+    def read(rows: Rows) -> np.ndarray:
+        spelling = pc.index_in(rows.text(feature.position), spellings).fill_null(-1).to_numpy()
+        return spread(codes.astype(np.float32), spelling, np.nan)
+
+    return _Settled(Column(feature.name, tuple(labels)), feature.position, read)
 
 
 def _labels(rows: Rows, position: int) -> list[str]:

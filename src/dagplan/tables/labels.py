@@ -33,7 +33,7 @@ class Labels:
     def number(self, texts: pa.Array | pa.ChunkedArray, scope: np.ndarray | None = None, *, add: bool) -> np.ndarray:
         """[len(texts)] int32. `texts` is large_string with no nulls. An unknown label is added, or else gets -1."""
         numbers = np.empty(len(texts), dtype=np.int32)
-        scope = np.zeros(len(texts), dtype=np.int32) if scope is None else np.array(scope, dtype=np.int32)
+        scope = np.zeros(len(texts), dtype=np.int32) if scope is None else np.require(scope, np.int32, ["C", "W"])
         done = 0
         for chunk in texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]:
             for first in range(0, len(chunk), _BLOCK):
@@ -56,12 +56,13 @@ class Labels:
 
 
 def text_buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The [n + 1] offsets, from 0, and the read-only bytes of a large_string array."""
+    """The [n + 1] offsets, from 0, and the bytes of a large_string array."""
     _, offsets, data = texts.buffers()
     ends = np.frombuffer(offsets, dtype=np.int64, count=len(texts) + 1, offset=8 * texts.offset)
     content = np.frombuffer(data or b"", dtype=np.uint8)[ends[0] : ends[-1]]
-    content.flags.writeable = False
-    return ends - ends[0], content
+    ends = ends - ends[0] if ends[0] else ends
+    ends.flags.writeable = content.flags.writeable = False  # numba would compile once more for each mix.
+    return ends, content
 
 
 def text_array(offsets: np.ndarray, data: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
@@ -115,7 +116,7 @@ def _number(
         number = -1
         while slots[at, 1]:
             if slots[at, 0] == key and slots[at, 1] >> np.uint64(32) == scope:
-                number = np.int64(slots[at, 1] & np.uint64(0xFFFFFFFF)) - 1
+                number = int(np.int64(slots[at, 1] & np.uint64(0xFFFFFFFF))) - 1
                 if key < _HASHED:
                     break
                 first, size = known_offsets[number], offsets[i + 1] - offsets[i]

@@ -22,6 +22,7 @@ ROLES = {
 SENSES = ("reward", "cost")
 _REQUIRED = {"edges": ("source", "target"), "nodes": ("node",), "graphs": ("graph",)}
 _ALL_ROLES = sorted({role for roles in ROLES.values() for role in roles})
+_AFFIXES = re.compile(r"^is[ _]|[ _]?(id|idx|index|name|no|number)$")
 _ROW_NUMBERS = re.compile(r"unnamed: \d+(\.\d+)?|index|level_0|__index_level_\d+__")
 
 Rewards = Literal["required", "if present", "optional"]
@@ -136,11 +137,13 @@ class Layout:
         meant = {
             column_key(name) for name in (*(options.features or ()), *(options.like.names if options.like else ()))
         }
-        spare = [key for key, position in self.others.items() if key not in meant and position not in self.mapped]
+        spare = {
+            _AFFIXES.sub("", key): key for key, at in self.others.items() if key not in meant and at not in self.mapped
+        }
         for role in ROLES[self.table]:
-            near = difflib.get_close_matches(role, spare, n=1, cutoff=0.76 if role == "graph" else 0.8)
+            near = difflib.get_close_matches(role, spare, n=1, cutoff=0.8)
             if near and role not in self.roles and not (role in SENSES and self.sense):
-                name = quoted(self._names[near[0]])
+                name = quoted(self._names[spare[near[0]]])
                 doubt = f"{self.sheet.title} has a column {name} and no {role} column. If that is what it is, "
                 doubt += f"say so with the option columns: {{{role}: {name}}}."
                 if role == "graph":  # Reading many graphs as one would give a wrong result and no other sign.
@@ -189,6 +192,11 @@ class Layout:
 def lay_out(source: Any, options: Options, notes: list[str]) -> dict[str, Layout]:
     """Open the tables of a source and settle their columns. Adds to `notes` the ones that it leaves out."""
     layouts = {table: Layout(table, sheet, options, notes) for table, sheet in _open(source, options).items()}
+    if isinstance(source, str | os.PathLike) and (file := Path(source)).is_file() and table_name(file) == "edges":
+        unread = [table for table in ("nodes", "graphs") if _has_table(file.parent, table)]
+        notes += [
+            f"Did not read the {table} table beside {printable(file)}: name the folder for that." for table in unread
+        ]
     _check_mapping(layouts, options)
     for layout in layouts.values():
         layout.check_roles(options)
@@ -235,6 +243,8 @@ def _check_mapping(layouts: dict[str, Layout], options: Options) -> None:
     for ours, theirs in options.columns.items():
         title = layouts["edges"].sheet.title
         if column_key(theirs) not in map(column_key, names):
+            if options.rewards == "optional" and column_key(ours) in (*SENSES, "split"):
+                continue
             backwards = f"The option columns goes from our name to yours: {{{printable(theirs)}: {printable(ours)}}}."
             advice = (
                 backwards if column_key(ours) in map(column_key, names) and column_key(theirs) in _ALL_ROLES else ""

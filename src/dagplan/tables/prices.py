@@ -19,7 +19,7 @@ from dagplan.tables.rows import Rows, hold, quoted, read_rows
 from dagplan.tables.sheet import TEXT, Sheet, open_sheet
 from dagplan.tables.stamps import HOUR, SECOND, StampError, Times, parse_times
 
-_TIME_NAME = re.compile(r"time|date|day|stamp|epoch|unix|utc|period|^(t|ts|ds|dt|)$")
+_TIME_NAME = re.compile(r"time|date|day|stamp|epoch|unix|utc|period|when|^(t|ts|ds|dt|)$")
 _END_NAME = re.compile(r"(\b|_)(end|ende|close|to|until)(\b|_|date|time)")
 _CLOCK_NAME = re.compile(r"\b(time|hour|he|uhrzeit|zeit|heure|hora)\b")
 # Between them these have the clock changes of the markets that have any.

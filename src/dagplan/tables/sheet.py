@@ -239,7 +239,7 @@ def _plain(cells: pa.Array) -> pa.Array:
     if pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float32()) if cells.type == pa.float16() else cells
         return pc.if_else(pc.is_nan(cells), None, cells)
-    return cells if pa.types.is_integer(cells.type) else _trimmed(cells.cast(TEXT))
+    return cells if pa.types.is_integer(cells.type) else _trimmed(_null_if_empty(cells.cast(TEXT)))
 
 
 def _unusual_bytes(cells: pa.Array) -> np.ndarray:
@@ -252,9 +252,13 @@ def _trimmed(cells: pa.Array) -> pa.Array:
     if len(_unusual_bytes(cells)):
         if pc.any(pc.starts_with(cells, ' "')).as_py():  # After a space, Arrow takes a quote for part of the cell.
             cells = pc.replace_substring_regex(cells, r'^ "([^"]*)"\s*$', r"\1")
-        cells = pc.utf8_trim_whitespace(cells)
-    empty = np.diff(text_buffers(cells)[0]) == 0
-    return pc.if_else(empty, None, cells) if np.count_nonzero(empty) > cells.null_count else cells
+        return _null_if_empty(pc.utf8_trim_whitespace(cells))
+    return cells
+
+
+def _null_if_empty(cells: pa.Array) -> pa.Array:
+    empty = pc.equal(cells, "")
+    return pc.if_else(empty, None, cells) if empty.true_count else cells
 
 
 def _without_empty_rows(cells: list[pa.Array], columns: Sequence[int]) -> list[pa.Array]:

@@ -24,7 +24,7 @@ _STAMP = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+)?"
     rf"(?P<date>(?:\d{{4}}|{_DAY_OR_MONTH})[-/., ]+{_DAY_OR_MONTH}[-/., ]+(?:\d{{4}}|\d\d?)"
     r"|\d{8}|\d\d[a-z]{3}\d{4})"
-    r"(?:(?:,? at |[t, _:]*)(?P<clock>\d\d?(?:[:.h]\d\d){0,2}|\d{4}|\d{6})"
+    r"(?:(?:,? at |[t, _:]+)(?P<clock>\d\d?(?:[:.h]\d\d){0,2}|\d{4}|\d{6})"
     r"(?:[.,](?P<fraction>\d+))? ?(?P<half>[ap]\.?m\.?)?)?"
     r" ?(?P<zone>z|(?:utc|gmt)? ?[+-]\d\d?(?::?\d\d)?)? ?\(?(?:utc|[a-z]{1,3}t)?\)?"
     r"(?: (?:-|\x{2013}|to) .*)?$"  # A period is known by its start.
@@ -104,7 +104,7 @@ def _counted(texts: pa.Array) -> Times | None:
 
 
 def _spelt(texts: pa.Array) -> Times:
-    parts = pc.extract_regex(texts, _STAMP)
+    parts = pc.extract_regex(pc.replace_substring_regex(texts, r"^(\d{8})((\d\d){1,3})$", r"\1 \2"), _STAMP)
     _refuse(np.asarray(parts.is_null()))
     dates, clocks, fractions, halves, zones = parts.flatten()
     clock = _each(pc.binary_join_element_wise(clocks, halves, pa.scalar(" ", clocks.type)), _clock)
@@ -113,6 +113,8 @@ def _spelt(texts: pa.Array) -> Times:
     offsets = _each(zones, _zone)
     if (offsets != _BAD).any():
         _refuse(offsets == _BAD, "has no UTC offset, and other rows have one")
+        if len(np.unique(offsets)) > 2 and ((-offsets - clock) % DAY <= 4 * HOUR).all():
+            offsets[:] = _BAD  # In 13:00-14:00 it is the end of a period.
     has_clock = pc.any(pc.not_equal(clocks, "")).as_py()
     return Times(_days(dates) * DAY + clock, None if offsets[0] == _BAD else offsets, has_clock)
 

@@ -62,7 +62,8 @@ def write_tables(tables: Iterable[pa.Table], out: PathLike | None, inputs: Seque
     """
     if out is None:
         for lines in _csv(tables, ",", terminal=True):
-            sys.stdout.write(lines.decode())
+            encoding = sys.stdout.encoding or "utf-8"
+            sys.stdout.write(lines.decode().encode(encoding, "backslashreplace").decode(encoding))
         return
     check_output(out, inputs)
     out = Path(out).expanduser()
