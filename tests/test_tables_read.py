@@ -270,3 +270,11 @@ def test_ids_match_across_types(tmp_path):
     (tmp_path / "nodes.csv").write_text("node,cost\n3,5\n")
     tables = read_tables(tmp_path)
     assert (optima(tables), tables.graphs.schema.edge) == ([-8], (Column("kind", ("7", "8")),))
+
+
+def test_pandas_own_types():
+    cost = pd.to_timedelta([90, 1.5], "s")
+    tables = read_tables(
+        pd.DataFrame({"source": [1, 2], "target": [2, 3], "cost": cost, "band": pd.cut([1, 3], [0, 2, 4])})
+    )
+    assert (optima(tables), tables.graphs.schema.edge) == ([-91.5], (Column("band", ("(0, 2]", "(2, 4]")),))

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -215,11 +215,13 @@ class FrameSheet(_TypedSheet):
 
     @staticmethod
     def _array(series: Any) -> pa.Array:
-        try:
-            return pa.array(series, from_pandas=True)
-        except (pa.ArrowException, OverflowError):  # Python objects of several types
-            whole = (int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in series)
-            return pa.array([str(cell) for cell in whole], TEXT, mask=series.isna().to_numpy())
+        """The column as Arrow has it, or as text if it mixes types or holds pandas' own, such as intervals."""
+        with suppress(pa.ArrowException, OverflowError):
+            array = pa.array(series, from_pandas=True)
+            if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+                return array
+        whole = (int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in series)
+        return pa.array([str(cell) for cell in whole], TEXT, mask=series.isna().to_numpy())
 
     def _batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         return (batch.columns for batch in self._table.select(columns).to_batches(BATCH_ROWS))
@@ -236,6 +238,8 @@ def as_text(cells: pa.Array) -> pa.Array:
 def _plain(cells: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
+    if pa.types.is_duration(cells.type):  # In seconds, whatever unit the program that made it chose.
+        return pc.divide(cells, pa.scalar(1, pa.duration("s")))
     if pa.types.is_floating(cells.type):
         cells = cells.cast(pa.float32()) if cells.type == pa.float16() else cells
         return pc.if_else(pc.is_nan(cells), None, cells)
