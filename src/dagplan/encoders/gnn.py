@@ -1,4 +1,4 @@
-"""The default encoder: the lookahead's plan, corrected by message passing over what is in view."""
+"""The default encoder: message passing estimates the rewards in view, and each node plans again on them."""
 
 import math
 
@@ -6,13 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 from torch_geometric.nn import MessagePassing
-from torch_geometric.utils import scatter
 
 from dagplan.core.errors import InputError, check_range
 from dagplan.encoders import Encoding, register_encoder
-from dagplan.encoders.lookahead import Lookahead, zero_linear
+from dagplan.encoders.lookahead import Lookahead, Plan, zero_linear
 from dagplan.observation import Layout, Observation
 from dagplan.regression import Examples, LinearRewards
+from dagplan.sweeps import soft_plan, soft_replan
 
 
 class Backup(MessagePassing):
@@ -20,87 +20,92 @@ class Backup(MessagePassing):
 
     def __init__(self, width: int) -> None:
         super().__init__(aggr="sum", flow="target_to_source")
-        self.combine = nn.Linear(2 * width + 1, width)
+        self.combine = nn.Linear(width, width)
 
-    def forward(
-        self, edge_index: Tensor, nodes: int, state: Tensor, value: Tensor, temperature: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """From each edge's `state` [E, width] and `value` [E], each node's state and soft maximum."""
-        source = edge_index[0]
-        logits = value / temperature
-        best = scatter(logits.detach(), source, dim_size=nodes, reduce="max")
-        odds = (logits - best[source]).exp()
-        total = scatter(odds, source, dim_size=nodes).clamp(min=1.0)  # Only an end's total is below 1.
-        gain = temperature * (best + total.log())
-        degree = torch.bincount(source, minlength=nodes)
-        weight = torch.stack([odds / total.index_select(0, source), 1 / degree[source]], dim=1)
-        gathered = self.propagate(edge_index, size=(nodes, nodes), state=state, weight=weight)
-        return self.combine(torch.cat([gathered, gain.asinh()[:, None]], dim=1)), gain
+    def forward(self, edge_index: Tensor, nodes: int, state: Tensor, share: Tensor) -> Tensor:
+        """[N, width] from each edge's `state` [E, width] and its `share` [E] of its source's attention."""
+        return silu(self.combine(self.propagate(edge_index, size=(nodes, nodes), state=state, share=share)))
 
-    def message(self, state: Tensor, weight: Tensor) -> Tensor:
-        """Twice over: weighted by how likely the edge is to be taken, and plainly averaged."""
-        return (weight[:, :, None] * state[:, None, :]).flatten(1)
+    def message(self, state: Tensor, share: Tensor) -> Tensor:
+        return state * share[:, None]
+
+    def aggregate(self, inputs: Tensor, index: Tensor, dim_size: int) -> Tensor:  # type: ignore[override]
+        # PyG's own sum expands the index to every channel, which is several times slower on a CPU.
+        return inputs.new_zeros(dim_size, inputs.shape[1]).index_add_(0, index, inputs)
 
 
 @register_encoder("gnn")
 class GNN(nn.Module):
-    """Value iteration with learned corrections.
+    """Estimates each edge's reward three times: out of view, with its source in view, and with both ends in view.
 
-    Each round moves the local columns one edge back, and with them the gain that they show over the lookahead's
-    plan. Edge (u, v) is scored from v's state one round short of the horizon, since v at full depth sees further than
-    u may. The rounds share their weights, so a model can be fine-tuned at another horizon.
+    Each node then plans on the best estimate that its own view allows of every edge. The estimates start as least
+    squares, so the untrained encoder is the re-planning baseline. Further rounds of message passing, which share
+    their weights and stop at the horizon, give the head what a plan leaves out.
 
     Args:
-        rounds: The most rounds to run; fewer if the horizon is shorter.
-        lookahead: Plan on the known columns. Without it the encoder is local.
+        rounds: The most rounds of message passing; fewer if the horizon is shorter.
+        lookahead: Plan. Without it the encoder is local, and an edge's value is its own estimated reward.
+        view_edges: The most edges that a node's plan takes in, nearest first. The rest count as out of view.
     """
 
-    def __init__(self, layout: Layout, width: int, rounds: int = 3, lookahead: bool = True) -> None:
+    def __init__(
+        self, layout: Layout, width: int, rounds: int = 2, lookahead: bool = True, view_edges: int = 2048
+    ) -> None:
         super().__init__()
-        check_range(0, 64, rounds=rounds)
+        check_range(1, 64, rounds=rounds)
+        check_range(0, 10**6, view_edges=view_edges)
         if layout.schema.step:
             raise InputError("The gnn encoder does not read time series; use the series encoder.")
-        self.rounds, self.plans = rounds, lookahead
+        self.rounds, self.plans, self.view_edges = rounds, lookahead, view_edges
         self.linear = LinearRewards(layout)
         self.lookahead = Lookahead(layout, width)
-        self.log_temperature = nn.Parameter(torch.tensor(math.log(0.1)))
-        self.near = nn.Linear(layout.tiers[1] + 4, width)
+        self.log_temperature = nn.Parameter(torch.tensor(math.log(0.1)), requires_grad=lookahead)
+        self.near = nn.Linear(layout.tiers[1] + 2, width)
         self.far = nn.Linear(layout.tiers[2], width, bias=False) if layout.tiers[2] else None
         self.mix = nn.Linear(width, width)
-        self.reward, self.value = zero_linear(width), zero_linear(width)
         self.backup = Backup(width)
-        self.siblings = nn.Linear(width, width, bias=False)
+        self.from_source, self.from_target = (nn.Linear(width, width, bias=False) for _ in range(2))
+        self.rewards = nn.ModuleList(zero_linear(width) for _ in range(2))
+        self.standing = nn.Linear(2, width, bias=False)
 
     def prime(self, examples: Examples) -> None:
         self.linear.fit(examples)
 
-    def depth(self, seen: Observation) -> int:
-        return self.rounds if seen.horizon == "all" else min(self.rounds, seen.horizon)
-
     def forward(self, seen: Observation) -> Encoding:
+        """Horizon -1 sees no local column, as from an edge just out of view."""
         (source, target), nodes = seen.edge_index, len(seen.batch)
         linear, error, temperature = self.linear(seen), self.linear.error, self.log_temperature.exp()
         plan = self.lookahead(seen, linear[:, 0], error[0], temperature)
-        advantage, to_go = (plan.advantage, plan.to_go) if self.plans else (plan.reward, torch.zeros_like(plan.to_go))
-        summary = torch.stack([advantage, to_go.index_select(0, target), plan.reward, linear[:, 1] - linear[:, 0]], 1)
-        near = plan.state + self.near(torch.cat([seen.tiers[1], summary.asinh()], dim=1))
+        share = 1 / torch.bincount(source, minlength=nodes)[source]
+        if self.plans:  # The edges that the plan favours say most about what a node is worth.
+            share = (share + (plan.advantage / temperature).detach().exp()) / 2
+
+        local = torch.stack([plan.reward, linear[:, 1] - linear[:, 0]], dim=1).asinh()
+        hidden = self.mix(silu(plan.state + self.near(torch.cat([seen.tiers[1], local], dim=1))))
+        around = self.backup(seen.edge_index, nodes, silu(hidden), share)
+        near = hidden + self.from_source(around).index_select(0, source)
+        far = near if self.far is None else near + self.far(seen.tiers[2])
+        states = [plan.state, near, far + self.from_target(around).index_select(0, target)]
         estimates = [plan.reward]
+        for tier, correction in enumerate(self.rewards, 1):
+            states[tier] = silu(states[tier])
+            estimates.append(linear[:, tier] + error[tier] * correction(states[tier])[:, 0].float())
 
-        def edges(inputs: Tensor, tier: int) -> tuple[Tensor, Tensor]:
-            hidden = self.mix(silu(inputs))
-            estimates.append(linear[:, tier] + error[tier] * self.reward(silu(hidden))[:, 0].float())
-            return hidden, advantage + estimates[-1] - plan.reward
+        depth = self.rounds if seen.horizon == "all" else min(self.rounds, seen.horizon)
+        state, own = states[min(depth, 1) + 1], estimates[min(depth, 1) + 1]
+        for _ in range(depth - 1):
+            around = self.backup(seen.edge_index, nodes, state, share)
+            state = silu(far + self.from_target(around).index_select(0, target))
+        tiers = torch.stack(estimates)
+        value = self._replan(seen, plan, tiers, temperature) if self.plans else own
+        blind = plan.advantage if self.plans else plan.reward
+        state = silu(state + self.standing(torch.stack([value, value - blind], dim=1).asinh()))
+        return Encoding(state, value, tiers.T)
 
-        hidden, own = edges(near, 1)
-        node_state, gain = hidden.new_zeros(nodes, hidden.shape[1]), own.new_zeros(nodes)
-        for step in range(self.depth(seen) + 1):
-            if step == 1 and self.far is not None:  # The target's own columns come into view.
-                hidden, own = edges(near + self.far(seen.tiers[2]), 2)
-            state = silu(hidden + node_state.index_select(0, target))
-            value = own + gain.index_select(0, target) + self.value(state)[:, 0].float()
-            node_state, gain = self.backup(seen.edge_index, nodes, state, value, temperature)
-
-        state = silu(hidden + state + self.siblings(silu(node_state)).index_select(0, source))
-        if self.far is not None and len(estimates) < 3:  # DDP needs every weight in the graph, even at horizon 0.
-            state = state + 0 * self.far.weight.sum()
-        return Encoding(state, value, torch.stack(estimates, dim=1))
+    def _replan(self, seen: Observation, plan: Plan, tiers: Tensor, temperature: Tensor) -> Tensor:
+        if seen.horizon == "all":
+            return temperature * soft_plan(tiers[2] / temperature, seen.topology)[1]
+        if seen.horizon < 0:
+            return plan.advantage
+        advantages = (tiers + (plan.advantage - plan.reward)) / temperature
+        return temperature * soft_replan(advantages, seen.topology, seen.horizon, self.view_edges)
