@@ -1,0 +1,127 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch_geometric.data import Batch
+from torch_geometric.utils import scatter, softmax
+
+import dagplan
+from dagplan import oass_loss
+from enumeration import dags, expectation, step_rewards
+from samples import CASES
+
+BASELINES = ("zero", "random", "self")
+RULES = st.fixed_dictionaries(
+    {
+        "gamma": st.sampled_from([1.0, 0.5]),
+        "baseline": st.sampled_from(BASELINES),
+        "extra_function": st.sampled_from(["none", "log"]),
+        "entropy": st.sampled_from([0.0, 0.3]),
+    }
+)
+
+
+def some_logits(dag):
+    """Spread widely enough for some probabilities to fall below the bound of the `log` gradient."""
+    return (3 * torch.arange(dag.num_edges).double().mul(2).sin()).requires_grad_()
+
+
+def gradient(loss, logits):
+    return torch.autograd.grad(loss, logits)[0]
+
+
+def by_the_formula(logits, source, coefficient, extra_function):
+    """The loss, and its gradient, where the derivative of log p is 1 / max(p, 0.01)."""
+    p = softmax(logits, source)
+    if extra_function == "none":
+        return -(coefficient * p).sum(), gradient(-(coefficient * p).sum(), logits)
+    return -(coefficient * p.log()).sum(), gradient(-(coefficient * p / p.detach().clamp(min=0.01)).sum(), logits)
+
+
+@pytest.mark.parametrize("extra_function", ["none", "log"])
+@pytest.mark.parametrize("baseline", BASELINES)
+@pytest.mark.parametrize("gamma", ["1.0", "0.5"])
+def test_worked_example(gamma, baseline, extra_function):
+    case = json.loads((CASES / "worked-example/expected.json").read_text())
+    (dag,) = dagplan.read_dags(CASES / "worked-example")
+    rows = [case["edges"].index([int(dag.node_name[node]) for node in edge]) for edge in dag.edge_index.T.tolist()]
+    logits = torch.tensor(case["policy"], dtype=torch.float64)[rows].log().requires_grad_()
+    coefficient = torch.tensor(case["by_gamma"][gamma]["coefficient_by_edge"][baseline], dtype=torch.float64)[rows]
+    loss = oass_loss(logits, dag, float(gamma), baseline, extra_function)
+    expected = by_the_formula(logits, dag.edge_index[0], coefficient, extra_function)
+    torch.testing.assert_close((loss, gradient(loss, logits)), expected)
+
+
+@given(dags(), RULES)
+def test_loss_and_gradient_match_enumeration(dag, rule):
+    logits, (source, target) = some_logits(dag), dag.edge_index
+    policy = softmax(logits, source)
+    value = [float(expectation(dag, u, policy.detach(), rule["gamma"])) for u in range(dag.num_nodes)]
+    value, reward = (torch.tensor(each, dtype=torch.float64) for each in (value, step_rewards(dag)))
+    q = reward + rule["gamma"] * value[target]
+    b = {"zero": 0, "random": scatter(q, source, reduce="mean")[source], "self": value[source]}[rule["baseline"]]
+    expected, slope = by_the_formula(logits, source, q - b, rule["extra_function"])
+    bonus = -rule["entropy"] * (policy * policy.log()).sum()
+    loss = oass_loss(logits, dag, **rule)
+    torch.testing.assert_close((loss, gradient(loss, logits)), (expected - bonus, slope - gradient(bonus, logits)))
+
+
+@given(dags(), st.sampled_from([1.0, 0.5]), st.sampled_from(BASELINES))
+def test_visit_weighting_gives_the_gradient_of_the_expected_return(dag, gamma, baseline):
+    logits = some_logits(dag)
+    exact = gradient(-expectation(dag, 0, softmax(logits, dag.edge_index[0]), gamma), logits)
+    torch.testing.assert_close(gradient(oass_loss(logits, dag, gamma, baseline, visit_weighting=True), logits), exact)
+
+
+@given(st.lists(dags(), min_size=2, max_size=4), RULES, st.booleans())
+def test_a_graph_is_the_same_alone_and_in_a_batch(some, rule, weighted):
+    logits = [some_logits(dag) for dag in some]
+    alone = sum(oass_loss(own, dag, **rule, visit_weighting=weighted) for own, dag in zip(logits, some, strict=True))
+    together = oass_loss(torch.cat(logits), Batch.from_data_list(some), **rule, visit_weighting=weighted)
+    torch.testing.assert_close(together, alone)
+    torch.testing.assert_close(torch.autograd.grad(together, logits), torch.autograd.grad(alone, logits))
+
+
+@pytest.mark.parametrize("extra_function", ["none", "log"])
+def test_masked_and_extreme_logits_give_a_finite_gradient(extra_function):
+    dag = dagplan.DAG([[0, 0, 0, 1, 1], [1, 1, 1, 2, 2]], edge_reward=[1, 2, 3, 4, 5])
+    logits = torch.tensor([-np.inf, 1e30, -1e30, -np.inf, -np.inf], requires_grad=True)
+    slope = gradient(oass_loss(logits, dag, extra_function=extra_function, entropy=0.1), logits)
+    assert slope.isfinite().all()
+    assert slope[0] == 0
+
+
+def test_half_precision_logits_lose_nothing_more():
+    nodes = np.arange(100).repeat(3)
+    dag = dagplan.DAG(np.stack([nodes, nodes + 1]), edge_reward=np.ones(300))
+    logits = torch.randn(300).bfloat16().requires_grad_()
+    loss = oass_loss(logits, dag, baseline="zero")
+    assert loss.item() == pytest.approx(-sum(range(101)))
+    assert gradient(loss, logits).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize(
+    ("logits", "options", "message"),
+    [
+        (torch.zeros(3), {}, "2 floats"),
+        (torch.zeros(2, 1), {}, "2 floats"),
+        (torch.zeros(2), {"baseline": "slef"}, "Did you mean 'self'"),
+        (torch.zeros(2), {"gamma": 1.5}, "gamma"),
+    ],
+)
+def test_bad_arguments_are_named(logits, options, message):
+    with pytest.raises(dagplan.InputError, match=message):
+        oass_loss(logits, dagplan.DAG([[0, 0], [1, 1]], edge_reward=[1, 2]), **options)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@given(dags())
+def test_tensors_on_a_gpu(dag):
+    logits = some_logits(dag)
+    there = logits.detach().cuda().requires_grad_()
+    expected = gradient(oass_loss(logits, dag), logits)
+    torch.testing.assert_close(gradient(oass_loss(there, dag.clone().cuda()), there), expected.cuda())
+    torch.testing.assert_close(dagplan.optimal_values(dag.clone().cuda()), dagplan.optimal_values(dag).cuda())
