@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from dagplan.pretrained import load_pretrained
     from dagplan.sweeps import expected_values, optimal_values
     from dagplan.tasks import register_task
+    from dagplan.vpn.module import VPN
 
 # Each is imported on first use: torch and Lightning take seconds, and `dagplan solve` needs neither.
 _HOMES = {
     "DAG": "graph",
     "OASS": "oass.module",
+    "VPN": "vpn.module",
     "GraphDataModule": "data.modules",
     "InputError": "core.errors",
     "PathRewardLogger": "callbacks",
@@ -37,6 +39,7 @@ _HOMES = {
 __all__ = [
     "DAG",
     "OASS",
+    "VPN",
     "GraphDataModule",
     "InputError",
     "PathRewardLogger",

@@ -12,14 +12,12 @@ import pyarrow as pa
 from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
 from dagplan.core.files import atomic_path
-from dagplan.core.paths import best_paths, follow, path_rewards, visited
-from dagplan.foreign import array
-from dagplan.graph import to_packed
 from dagplan.metrics import Example, Report
+from dagplan.runs.checkpoints import fully_validated
 from dagplan.tables.write import write_tables
+from dagplan.tasks.base import Rules
 
 DRAWN_WORST = 2
-MOST_LISTED_NODES = 50
 
 
 class PathRewardLogger(L.Callback):
@@ -54,17 +52,14 @@ class PathRewardLogger(L.Callback):
         every = getattr(trainer, "log_every_n_steps", 50)
         if not (trainer.is_global_zero and every and pl_module.data.position % every == 0):
             return
-        graphs = to_packed(batch, names=False)
-        reward = float(path_rewards(graphs, follow(graphs, array(outputs["scores"]))).mean())
-        best = float(path_rewards(graphs, best_paths(graphs)).mean())
-        row = {"loss": outputs["loss"].item(), "reward": reward, "optimum": best, "regret": best - reward}
+        row = {"loss": outputs["loss"].item()} | pl_module.batch_scores(batch, outputs)
         row = {f"train/{name}": value for name, value in row.items()}
         self.history.append({"step": trainer.global_step} | row)
         for logger in trainer.loggers:
             logger.log_metrics(row, trainer.global_step)
 
     def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if trainer.sanity_checking or not trainer.is_global_zero:
+        if not (trainer.is_global_zero and fully_validated(trainer)):
             return
         if trainer.state.fn != "fit":
             self._show(trainer, pl_module, "val", pl_module.report)
@@ -93,7 +88,7 @@ class PathRewardLogger(L.Callback):
 
     def _show(self, trainer: L.Trainer, pl_module: Any, split: str, report: Report) -> None:
         rules = pl_module.data.rules
-        rows = [_row(example) for example in report.worst]
+        rows = [_row(example, rules) for example in report.worst]
         write_tables([pa.Table.from_pylist(rows)], self._folder / f"{split}_worst.csv")
         for logger in trainer.loggers:
             if isinstance(logger, WandbLogger):
@@ -120,20 +115,15 @@ class PathRewardLogger(L.Callback):
                 logger.experiment.add_image(key, imread(file), trainer.global_step, dataformats="HWC")
 
 
-def _row(example: Example) -> dict[str, Any]:
+def _row(example: Example, rules: Rules) -> dict[str, Any]:
     graph, paths, rewards = example
     sign = graph.schema.sign
-
-    def route(name: str) -> str:
-        nodes = visited(graph, paths[name]).node
-        names = graph.node_names(nodes[:MOST_LISTED_NODES]).to_pylist()
-        return " > ".join(names + ["…"] * (len(nodes) > MOST_LISTED_NODES))
-
+    solved = "optimum" in paths
     return {
         "graph": graph.graph_names()[0].as_py(),
         str(graph.schema.sense): sign * rewards["model"],
-        "optimum": sign * rewards["optimum"],
-        "regret": example.regret,
-        "path": route("model"),
-        "optimal_path": route("optimum"),
+        "optimum": sign * rewards["optimum"] if solved else None,
+        "regret": example.regret if solved else None,
+        "path": " > ".join(rules.route(graph, paths["model"])),
+        "optimal_path": " > ".join(rules.route(graph, paths["optimum"])) if solved else None,
     }

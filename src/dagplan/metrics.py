@@ -1,7 +1,7 @@
 """Scoring paths against the optimum and the baselines."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -28,12 +28,36 @@ class Example(NamedTuple):
     """One graph, with each policy's path through it and reward."""
 
     graph: Packed
-    paths: dict[str, Paths]
+    paths: dict[str, Any]  # `Paths`, or a played task's own records
     rewards: dict[str, float]
 
     @property
     def regret(self) -> float:
         return self.rewards["optimum"] - self.rewards["model"]
+
+
+class Results(NamedTuple):
+    """How "model", "optimum" and the baselines did on G graphs. Where there is no optimum its rewards are NaN."""
+
+    measures: dict[str, dict[str, np.ndarray]]  # by policy: "reward" [G], and the task's own
+    paths: Callable[[int], dict[str, Any]]  # of one graph, for an `Example`
+
+    @staticmethod
+    def of(graphs: Packed, paths: Mapping[str, Paths], rules: Measurer) -> "Results":
+        measures = {name: rules.measure(graphs, p) | {"reward": path_rewards(graphs, p)} for name, p in paths.items()}
+
+        def own(g: int) -> dict[str, Paths]:
+            return {
+                name: Paths(ptr[g : g + 2] - ptr[g], edges[ptr[g] : ptr[g + 1]] - graphs.edge_ptr[g])
+                for name, (ptr, edges) in paths.items()
+            }
+
+        return Results(measures | {"random": {"reward": random_rewards(graphs)}}, own)
+
+
+def _shortfall(rewards: Mapping[str, Any]) -> Any:
+    """The model's regret or, where there is no optimum, its reward negated."""
+    return np.nan_to_num(rewards["optimum"]) - rewards["model"]
 
 
 @dataclass
@@ -45,28 +69,23 @@ class Tally:
     worst: list[Example] = field(default_factory=list)
     first: list[Example] = field(default_factory=list)
 
-    def add(self, order: tuple[int, int], graphs: Packed, paths: Mapping[str, Paths], rules: Measurer) -> None:
-        """`paths` has "model", "optimum" and the baselines."""
-        part = {name: rules.measure(graphs, p) | {"reward": path_rewards(graphs, p)} for name, p in paths.items()}
-        part["random"] = {"reward": random_rewards(graphs)}
+    def add(self, order: tuple[int, int], graphs: Packed, results: Results) -> None:
         self.order.append(order)
-        self.parts.append(part)
+        self.parts.append(results.measures)
+        rewards = {name: measures["reward"] for name, measures in results.measures.items()}
 
         def example(g: int) -> Example:
-            own = {}
-            for name, (ptr, edges) in paths.items():
-                own[name] = Paths(ptr[g : g + 2] - ptr[g], edges[ptr[g] : ptr[g + 1]] - graphs.edge_ptr[g])
-            return Example(graphs.take([g]), own, {name: float(part[name]["reward"][g]) for name in part})
+            return Example(graphs.take([g]), results.paths(g), {name: float(rewards[name][g]) for name in rewards})
 
-        regret = part["optimum"]["reward"] - part["model"]["reward"]
-        bar = self.worst[-1].regret if len(self.worst) == WORST else -np.inf
+        regret = _shortfall(rewards)
+        bar = _shortfall(self.worst[-1].rewards) if len(self.worst) == WORST else -np.inf
         candidates = [example(g) for g in np.argsort(-regret, kind="stable")[:WORST] if regret[g] > bar]
         self.worst = _worst(self.worst + candidates)
         self.first += [example(g) for g in range(min(len(graphs), FIRST - len(self.first)))]
 
 
 def _worst(examples: list[Example]) -> list[Example]:
-    return sorted(examples, key=lambda example: -example.regret)[:WORST]
+    return sorted(examples, key=lambda example: -_shortfall(example.rewards))[:WORST]
 
 
 @dataclass(frozen=True)
@@ -101,23 +120,39 @@ class Report:
     def baselines(self) -> list[str]:
         return list(self.rewards)[1:-1]
 
+    @property
+    def has_optimum(self) -> bool:
+        return not np.isnan(self.rewards["optimum"]).any()
+
+    @property
+    def shortfall(self) -> float:
+        """What the best checkpoint has least of: mean regret or, with no optimum, the mean reward negated."""
+        return float(_shortfall(self.rewards).mean())
+
+    def headline(self) -> str:
+        scores = self.scores()
+        return (
+            f"relative regret {scores['relative_regret']:.2%}" if self.has_optimum else f"reward {scores['reward']:.4g}"
+        )
+
     def scores(self, policy: str = "model") -> dict[str, float]:
         """Means over graphs. What is undefined is NaN."""
         reward, optimum = self.rewards[policy], self.rewards["optimum"]
         regret, size = np.maximum(optimum - reward, 0.0), np.abs(optimum).sum()
+        comparable = self.has_optimum and policy != "random"  # "random" is an expectation, not a path.
         return {
             "reward": float(reward.mean()),
             "optimum": float(optimum.mean()),
             "regret": float(regret.mean()),
             "relative_regret": float(regret.sum() / size) if size else math.nan,
-            # "random" is an expectation, not a path.
-            "optimal_share": math.nan if policy == "random" else float((regret <= 1e-9 * np.abs(optimum)).mean()),
+            "optimal_share": float((regret <= 1e-9 * np.abs(optimum)).mean()) if comparable else math.nan,
         }
 
     def scalars(self) -> dict[str, float]:
         """What is logged."""
         baselines = {f"baseline_{name}": float(self.rewards[name].mean()) for name in self.baselines}
-        return self.scores() | baselines | self.statistics.get("model", {})
+        scores = self.scores() if self.has_optimum else {"reward": self.scores()["reward"]}
+        return scores | baselines | self.statistics.get("model", {})
 
     def summary(self) -> dict[str, Any]:
         """The metrics file's contents. What is undefined is None."""

@@ -44,6 +44,11 @@ class TrainedPolicy(Policy):
         seed = int(np.random.SeedSequence([self.data.order_seed, position, self.global_rank]).generate_state(1)[0])
         (torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed)(seed)
 
+    def step_outputs(self, loss: torch.Tensor, **outputs: Any) -> dict[str, Any]:
+        """What `training_step` returns, from a loss that is summed over this process's graphs."""
+        # A constant divisor makes the mean of the processes' gradients what one process would compute.
+        return {"loss": loss * (self.trainer.world_size / self.data.batch_nodes), **outputs}
+
     def on_before_backward(self, loss: torch.Tensor) -> None:
         self._loss = loss.detach()
 

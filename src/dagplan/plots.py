@@ -14,6 +14,7 @@ from dagplan.core.sweeps import optimum
 
 COLOURS = {"model": "#d55e00", "optimum": "#0072b2"}
 OTHER_COLOURS = ("#009e73", "#cc79a7", "#e6a800", "#777777", "#56b4e9")
+VALIDATION = {"color": COLOURS["model"], "marker": "."}
 MOST_EDGES = 2000  # past this, only the two paths are drawn, and only their first edges
 MOST_LABELS = 30
 
@@ -96,14 +97,16 @@ def draw_curves(figure: Figure, history: Sequence[Mapping[str, float]], sense: s
     lines = {key.removeprefix("val/baseline_"): key for key in keys if key.startswith("val/baseline_")}
     lines = {name: key for name, key in lines.items() if name != "random"}
     split = "val" if "val/reward" in keys else "train"
-    lines |= {"optimum": f"{split}/optimum", "model": f"{split}/reward"}
+    lines |= {name: key for name, key in (("optimum", f"{split}/optimum"), ("model", f"{split}/reward")) if key in keys}
     colour = colours(list(lines))
     for name, key in lines.items():
         steps, values = series(key)
         left.plot(steps, sign * values, ".-" if name == "model" else "--", color=colour[name], label=name)
     left.set(xlabel="step", ylabel=f"mean path {sense} ({split})")
-    right.plot(*series("train/regret"), color="#bbbbbb", label="training batch")
-    right.plot(*series("val/regret"), ".-", color=COLOURS["model"], label="validation")
-    right.set(xlabel="step", ylabel="mean regret", ylim=(0, None))
+    shown = "regret" if f"{split}/regret" in keys else "loss"  # With no optimum there is no regret.
+    for part, name, style in (("train", "training batch", {"color": "#bbbbbb"}), ("val", "validation", VALIDATION)):
+        if f"{part}/{shown}" in keys:
+            right.plot(*series(f"{part}/{shown}"), label=name, **style)
+    right.set(xlabel="step", ylabel=f"mean {shown}", ylim=(0, None))
     left.legend()
     right.legend()

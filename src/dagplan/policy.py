@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import lightning as L
@@ -16,14 +16,14 @@ from dagplan import checkpoint as checkpoints
 from dagplan.baselines import regression_paths
 from dagplan.core.errors import InputError, check_choice, listing
 from dagplan.core.packed import Packed
-from dagplan.core.paths import Paths, best_paths, follow
+from dagplan.core.paths import Paths, best_paths, follow, path_rewards
 from dagplan.core.schema import Schema
 from dagplan.core.view import View
 from dagplan.data.base import DataModule
 from dagplan.distributed import gather
 from dagplan.foreign import array
 from dagplan.graph import DAG, to_packed
-from dagplan.metrics import Report, Tally
+from dagplan.metrics import Report, Results, Tally
 from dagplan.observation import Layout, Observation, Observer, training_schema
 from dagplan.paths import Path, choose_paths
 from dagplan.regression import Examples, LinearRewards
@@ -33,6 +33,7 @@ class Policy(L.LightningModule):
     """A subclass makes its networks in `build_networks`, scores edges in `scores`, and adds its learning rule."""
 
     kind: ClassVar[str]  # the name by which a checkpoint asks for this class
+    can_play: ClassVar[bool] = False  # whether it suits a task whose `Rules.played` is true
 
     def __init__(self) -> None:
         super().__init__()
@@ -145,22 +146,32 @@ class Policy(L.LightningModule):
     # Scoring
 
     def validation_step(self, batch: DAG | None, batch_idx: int) -> None:
-        if batch is None:  # Under DDP the last batch may have no graph for this process.
-            return
-        graphs, rules = to_packed(batch), self.data.rules
+        if batch is not None:  # Under DDP the last batch may have no graph for this process.
+            self._tally.add((batch_idx, self.global_rank), graphs := to_packed(batch), self.results(graphs))
+
+    def results(self, graphs: Packed) -> Results:
+        """The model beside the baselines and the optimum."""
+        rules = self.data.rules
         paths = {"model": self.choose(graphs), "optimum": best_paths(graphs)}
         if not self.schema.step:  # The regressions read no time series; such a task brings rules of its own.
             paths |= regression_paths(graphs, array(self.baseline(self.observe(graphs))), self.view.horizon)
-        self._tally.add((batch_idx, self.global_rank), graphs, paths | rules.baselines(graphs), rules)
+        return Results.of(graphs, paths | rules.baselines(graphs), rules)
+
+    def batch_scores(self, batch: DAG, outputs: Mapping[str, Any]) -> dict[str, float]:
+        """Means over a training batch, from the `outputs` of its step."""
+        graphs = to_packed(batch, names=False)
+        reward = float(path_rewards(graphs, follow(graphs, array(outputs["scores"]))).mean())
+        best = float(path_rewards(graphs, best_paths(graphs)).mean())
+        return {"reward": reward, "optimum": best, "regret": best - reward}
 
     def test_step(self, batch: DAG | None, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
 
     def predict_step(self, batch: DAG | None, batch_idx: int) -> pa.Table | None:
-        """The rows of the paths file for this batch."""
-        if batch is None:
-            return None
-        graphs = to_packed(batch)
+        return None if batch is None else self.table(to_packed(batch))
+
+    def table(self, graphs: Packed) -> pa.Table:
+        """The rows of the paths file."""
         return self.data.rules.table(graphs, self.choose(graphs))
 
     def on_validation_epoch_start(self) -> None:

@@ -6,8 +6,9 @@ from dagplan.checkpoint import read_checkpoint
 from dagplan.core.errors import check_choice
 from dagplan.oass.module import OASS
 from dagplan.policy import Policy
+from dagplan.vpn.module import VPN
 
-MODELS: dict[str, type[Policy]] = {"OASS": OASS}
+MODELS: dict[str, type[Policy]] = {"OASS": OASS, "VPN": VPN}
 
 
 def model_class(name: str) -> type[Policy]:

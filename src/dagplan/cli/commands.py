@@ -118,6 +118,8 @@ class Command:
     def fit(self) -> None:
         assert self.folder is not None
         saver, trainer = self.saver, self.trainer
+        if (watched := len(self.data.watched())) < len(self.data.graphs("val")):
+            self.say(f"  While training, {watched:,} of the validation graphs are scored, evenly spaced.")
         self.say(f"Run folder: {self.folder.path}")
         try:
             trainer.fit(self.model, datamodule=self.data, ckpt_path=self.config.ckpt_path)
@@ -128,7 +130,7 @@ class Command:
         if best := trainer.strategy.broadcast(read_checkpoint(saver.best)["state_dict"] if found else None):
             self.model.load_state_dict(best)
             validated = len(self.data.graphs("val")) and trainer.limit_val_batches
-            why = f"mean validation regret {saver.best_regret:.4g}" if validated else "the last: nothing was validated"
+            why = "the best on the validation split" if validated else "the last: nothing was validated"
             self.say(f"Model: {saver.best}, from step {saver.best_step} ({why})")
         self.data.split = self.data.split or next(s for s in ("test", "val", "train") if len(self.data.graphs(s)))
         self.score("test")
@@ -186,13 +188,15 @@ class Command:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         if not online:
             os.environ.setdefault("WANDB_SILENT", "true")
-        return WandbLogger(
+        logger = WandbLogger(
             name=folder.path.name,
             save_dir=folder.path,
             project=os.environ.get("WANDB_PROJECT", "dagplan"),
             mode="online" if online else "offline",
             **({"id": folder.id} if online else {}),
         )
+        logger._wandb_init.pop("anonymous", None)  # Lightning passes it, and wandb warns that it has no effect.
+        return logger
 
     def _start_wandb(self) -> None:
         for logger in self.trainer.loggers:

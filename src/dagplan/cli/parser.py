@@ -9,10 +9,9 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from dagplan.cli import COMMANDS
 from dagplan.cli.settings import Settings
-from dagplan.core.errors import InputError, suggestion
+from dagplan.core.errors import InputError, check_choice, suggestion
 from dagplan.data.modules import GraphDataModule, TaskDataModule
-from dagplan.oass.module import OASS
-from dagplan.pretrained import model_class
+from dagplan.pretrained import MODELS, model_class
 
 TRAINER_DEFAULTS = {
     "accelerator": "cpu",
@@ -20,10 +19,11 @@ TRAINER_DEFAULTS = {
     "max_steps": 1000,
     "val_check_interval": 100,
     "check_val_every_n_epoch": None,
-    "num_sanity_val_steps": 0,
+    "num_sanity_val_steps": -1,  # The starting model is validated in full, and may turn out the best.
     "log_every_n_steps": 20,
     "enable_model_summary": False,
 }
+METHODS = {name.lower(): kind for name, kind in MODELS.items()}
 LoggerName = Literal["wandb", "wandb-online", "csv", "tensorboard", "none"]
 
 
@@ -32,11 +32,10 @@ class CommandLine(LightningCLI):
 
     def __init__(self, command: str, args: Sequence[str]) -> None:
         self.command, self.settings = command, Settings(command, args)
-        checkpoint = self.settings.checkpoint
         # Without this, ${...} would keep a config's value after a flag has changed it.
         set_parsing_settings(omegaconf_absolute_to_relative_paths=True)
         super().__init__(
-            OASS if checkpoint is None else model_class(checkpoint["dagplan"].get("model")),
+            self._method(),
             args=self.settings.args,
             run=False,
             save_config_callback=None,
@@ -53,8 +52,24 @@ class CommandLine(LightningCLI):
             },
         )
 
+    def _method(self) -> Any:
+        """The model's class: the checkpoint's, or else the one that `method` names."""
+        stated, checkpoint = self.settings.stated.get("method"), self.settings.checkpoint
+        if stated is not None:
+            check_choice("method", stated, METHODS)
+        if checkpoint is None:
+            return METHODS[stated or "oass"]
+        kind = model_class(checkpoint["dagplan"].get("model"))
+        if stated is not None and METHODS[stated] is not kind:
+            raise InputError(
+                f"The checkpoint holds a model of method {kind.kind.lower()}, which cannot become {stated}."
+            )
+        return kind
+
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         add = parser.add_argument
+        method = self._model_class.kind.lower()  # type: ignore[union-attr]
+        add("--method", type=str, default=method, help="oass or vpn; give it with --help to see its options.")
         add("--pretrained", type=str | None, help="A checkpoint whose model, and settings, to start from.")
         add("--ckpt_path", type=str | None, help="A checkpoint whose run to resume.")
         add("--run_dir", type=str | None, help="The run's folder. For fit, by default a new one under runs/.")

@@ -48,6 +48,14 @@ class View:
     def knows(self, level: str, name: str) -> bool:
         return level == "graph" or self.horizon == "all" or name in self.known
 
+    def unlike(self, other: "View") -> str:
+        """What this view has in place of the other's."""
+        if self.horizon != other.horizon:
+            return f"horizon {self.horizon}, not {other.horizon}"
+        if lacking := [name for name in self.known if name not in other.known]:
+            return f"it also knows {listing(lacking)}"
+        return f"it does not know {listing([name for name in other.known if name not in self.known])}"
+
     def __str__(self) -> str:
         if self.horizon == "all":
             return "horizon all: every column is known"

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from dagplan.core.errors import InputError, check_choice, check_range, listing
 from dagplan.core.packed import Packed, concatenate
 from dagplan.core.schema import LEVELS, SPLITS, Schema
-from dagplan.core.sources import Dataset, Graphs, in_chunks
+from dagplan.core.sources import Dataset, Graphs, Subset, in_chunks
 from dagplan.core.view import NO_HORIZON, View
 from dagplan.data.batches import Batches, InOrder, Shuffled
 from dagplan.tasks.base import Rules
@@ -20,6 +20,7 @@ from dagplan.tasks.base import Rules
 SAMPLE_EDGES = 500_000  # scaling and the baselines are fitted on about this many
 BATCH_GRAPHS, BATCH_EDGES = 32, 100_000  # the default batch has this many graphs, or fewer if they are large
 EVALUATION_EDGES = 30_000
+WATCHED_EDGES = 500_000  # while training, a larger validation split is thinned evenly to about this many
 
 
 class DataModule(L.LightningDataModule):
@@ -50,6 +51,8 @@ class DataModule(L.LightningDataModule):
 
     def open(self, stage: str, model: Any = None) -> None:
         """Read and check what `stage` needs, for `model`'s columns if it is trained."""
+        if self.rules.played and not getattr(model, "can_play", True):
+            raise InputError(f"{model.kind} needs a DAG, and this task is a game. Use VPN: --method vpn.")
         trained = getattr(model, "built", False)
         like, needs_rewards = model.schema if trained else None, stage != "predict"
         suits = self._dataset is not None and (like is None or _same_columns(self.schema, like))
@@ -60,8 +63,8 @@ class DataModule(L.LightningDataModule):
             raise InputError(f"These graphs have no rewards or costs, which {stage} needs.")
         if stage == "fit":
             self.training_view()
-        elif trained and self.dataset.view not in (None, model.view):
-            raise InputError(f"The model keeps the view that it was trained with ({model.view}); do not state another.")
+        elif trained and (stated := self.dataset.view) not in (None, model.view):
+            raise InputError(f"The model keeps the view that it was trained with: {model.view.unlike(stated)}.")
         if not len(self.graphs(split := self.split_for(stage))):
             hint = "" if stage == "fit" else " To take every graph, give --data.split all."
             raise InputError(f"The {split} split has no graphs. {' '.join(self.dataset.notes[:1])}{hint}")
@@ -91,14 +94,14 @@ class DataModule(L.LightningDataModule):
 
     def describe(self, view: View) -> list[str]:
         """Lines that say which columns were taken, as what, and how many graphs each split has."""
-        lines = []
+        lines = [f"View: {view}"]
         for level in LEVELS:
             for column in self.schema.columns(level):
                 kind = "number" if column.categories is None else f"category of {len(column.categories):,}"
                 seen = "known" if view.knows(level, column.name) else "up to now" if level == "step" else "local"
                 lines.append(f"  {level} column {listing([column.name])}: {kind}, {seen}")
         sizes = ", ".join(f"{len(self.graphs(split)):,} {split}" for split in SPLITS)
-        return [f"View: {view}", *lines, f"Graphs: {sizes}", *(f"  {note}" for note in self.dataset.notes)]
+        return [*(self.rules.describe() or lines), f"Graphs: {sizes}", *(f"  {note}" for note in self.dataset.notes)]
 
     # Training
 
@@ -114,6 +117,13 @@ class DataModule(L.LightningDataModule):
             if (size := size + chunk.edge_ptr[-1] + len(chunk)) >= SAMPLE_EDGES:
                 break
         return concatenate(parts)
+
+    def watched(self) -> Graphs:
+        """The graphs to validate on while training: so few that it costs less than the training between."""
+        graphs = self.graphs("val")
+        if len(graphs) <= 100:
+            return graphs
+        return Subset(graphs, _spread(graphs, max(100, _graphs_within(graphs, WATCHED_EDGES))))
 
     @property
     def train_batch_size(self) -> int:
@@ -175,12 +185,10 @@ class DataModule(L.LightningDataModule):
             progress=self.progress,
         )
 
-    def _loader(self, split: str, sampler: InOrder | None = None) -> DataLoader:
-        graphs = self.graphs(split)
+    def _loader(self, graphs: Graphs, sampler: InOrder | None = None) -> DataLoader:
         if sampler is None:
-            probe = graphs.take(np.unique(np.linspace(0, len(graphs) - 1, 8).astype(int)))
-            size = EVALUATION_EDGES * len(probe) // int(probe.edge_ptr[-1] + len(probe))
-            sampler = InOrder(len(graphs), max(1, min(size, 2048)) * self._rank()[1], *self._rank())
+            size = min(_graphs_within(graphs, EVALUATION_EDGES), 2048)
+            sampler = InOrder(len(graphs), size * self._rank()[1], *self._rank())
         return DataLoader(
             Batches(graphs, self.rules),
             batch_size=None,
@@ -196,18 +204,28 @@ class DataModule(L.LightningDataModule):
         return batch
 
     def train_dataloader(self) -> DataLoader:
-        return self._loader("train", self._shuffled())
+        return self._loader(self.graphs("train"), self._shuffled())
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
         fitting = self.trainer is not None and self.trainer.state.fn == "fit"
-        split = "val" if fitting else self.split_for("validate")
-        return self._loader(split) if len(self.graphs(split)) else []
+        graphs = self.watched() if fitting else self.graphs(self.split_for("validate"))
+        return self._loader(graphs) if len(graphs) else []
 
     def test_dataloader(self) -> DataLoader:
-        return self._loader(self.split_for("test"))
+        return self._loader(self.graphs(self.split_for("test")))
 
     def predict_dataloader(self) -> DataLoader:
-        return self._loader(self.split_for("predict"))
+        return self._loader(self.graphs(self.split_for("predict")))
+
+
+def _spread(graphs: Graphs, most: int) -> np.ndarray:
+    return np.linspace(0, len(graphs) - 1, min(most, len(graphs))).round().astype(np.int64)
+
+
+def _graphs_within(graphs: Graphs, edges: int) -> int:
+    """About how many of these graphs have that many edges."""
+    probe = graphs.take(_spread(graphs, 8))
+    return max(1, edges * len(probe) // int(probe.edge_ptr[-1] + len(probe)))
 
 
 def _same_columns(one: Schema, other: Schema) -> bool:

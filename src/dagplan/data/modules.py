@@ -91,7 +91,7 @@ class TaskDataModule(DataModule):
     """A task's graphs: generated, or made from a price file if the task takes a `path`.
 
     Args:
-        task: routing, random, grid, trading, execution, battery, or one that you have registered.
+        task: routing, random, grid, trading, execution, battery, collect, or one that you have registered.
         split: What to validate, test or predict on, in place of the usual: train, val, test or all.
         batch_size: Graphs in a training step, over all processes. By default 32, or fewer if they are large.
         num_workers: DataLoader workers for each process.

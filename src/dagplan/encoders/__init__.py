@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from torch import Tensor, nn
+from torch.nn.functional import huber_loss
 
-from dagplan.core.errors import check_choice
-from dagplan.observation import Layout
+from dagplan.core.errors import InputError, check_choice, check_range
+from dagplan.observation import Layout, Observation
 
 SHIPPED = ("gnn", "series", "table")
 
@@ -27,9 +28,16 @@ class Encoding(NamedTuple):
     estimates: Tensor | None = None  # [E, *] guesses at the edge's reward, which are trained by regression
     loss: Tensor | None = None  # a loss of the encoder's own, summed over the batch; it is added to the regression's
 
+    def own_loss(self, rewards: Tensor) -> Tensor | float:
+        """The regression of `estimates` on `rewards` [E], plus `loss`."""
+        loss = 0.0 if self.loss is None else self.loss
+        if self.estimates is None:
+            return loss
+        return loss + huber_loss(self.estimates, rewards[:, None].expand_as(self.estimates), reduction="sum")
+
 
 def register_encoder(name: str) -> Callable[[T], T]:
-    """A class decorator that makes a module available as `OASS(encoder=name)`.
+    """A class decorator that makes a module available as `OASS(encoder=name)` and `VPN(encoder=name)`.
 
     It is built as `cls(layout, width, **encoder_options)` and called on an `Observation`. If it has a method
     `prime(examples)`, that is called once before training, with training batches and their rewards.
@@ -40,6 +48,20 @@ def register_encoder(name: str) -> Callable[[T], T]:
         return encoder
 
     return register
+
+
+def check_encoder(name: str, width: int) -> None:
+    if not isinstance(name, str):
+        raise InputError("encoder must be a name. Give your own encoder one with dagplan.register_encoder.")
+    check_range(1, 4096, width=width)
+
+
+def encode(encoder: nn.Module, seen: Observation, width: int) -> Encoding:
+    encoding = encoder(seen)
+    encoding = encoding if isinstance(encoding, Encoding) else Encoding(encoding)
+    if encoding.state.shape != (wanted := (seen.edge_index.shape[1], width)):
+        raise InputError(f"The encoder returned shape {list(encoding.state.shape)}, not [edges, width] = {wanted}.")
+    return encoding
 
 
 def build_encoder(name: str, layout: Layout, width: int, options: Mapping[str, Any]) -> nn.Module:

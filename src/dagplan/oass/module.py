@@ -6,12 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import huber_loss
 
 from dagplan.checkpoint import plain
-from dagplan.core.errors import InputError, check_range
+from dagplan.core.errors import check_range
 from dagplan.core.packed import Packed
-from dagplan.encoders import Encoding, build_encoder
+from dagplan.encoders import Encoding, build_encoder, check_encoder, encode
 from dagplan.encoders.lookahead import zero_linear
 from dagplan.graph import DAG, to_packed
 from dagplan.oass.loss import check_loss_options, oass_loss
@@ -70,10 +69,8 @@ class OASS(TrainedPolicy):
         regression: float = 0.1,
     ) -> None:
         super().__init__(learning_rate, weight_decay)
-        if not isinstance(encoder, str):
-            raise InputError("encoder must be a name. Give your own encoder one with dagplan.register_encoder.")
+        check_encoder(encoder, width)
         check_loss_options(gamma, baseline, extra_function, entropy)
-        check_range(1, 4096, width=width)
         check_range(0, regression=regression)
         self.save_hyperparameters()
         self.hparams.update(plain(self.hparams))
@@ -88,12 +85,7 @@ class OASS(TrainedPolicy):
             prime(examples)
 
     def encode(self, graphs: Packed) -> Encoding:
-        seen = self.observe(graphs)
-        encoding = self.encoder(seen)
-        encoding = encoding if isinstance(encoding, Encoding) else Encoding(encoding)
-        if encoding.state.shape != (wanted := (len(graphs.target), self.hparams["width"])):
-            raise InputError(f"The encoder returned shape {list(encoding.state.shape)}, not [edges, width] = {wanted}.")
-        return encoding
+        return encode(self.encoder, self.observe(graphs), self.hparams["width"])
 
     def scores(self, graphs: Packed) -> Tensor:
         encoding = self.encode(graphs)
@@ -108,12 +100,5 @@ class OASS(TrainedPolicy):
         rule = {name: options[name] for name in ("gamma", "baseline", "extra_function", "visit_weighting")}
         entropy = options["entropy"] * (1 - self.data.progress(self.data.position))
         loss = oass_loss(logits, batch, **rule, entropy=entropy * scale) / scale
-        if encoding.estimates is not None:
-            rewards = self.scaled_rewards(graphs)[:, None].expand_as(encoding.estimates)
-            loss = loss + options["regression"] * huber_loss(encoding.estimates, rewards, reduction="sum")
-        if encoding.loss is not None:
-            loss = loss + options["regression"] * encoding.loss
-
-        # A constant divisor makes the mean of the processes' gradients what one process would compute.
-        loss = loss * (self.trainer.world_size / self.data.batch_nodes)
-        return {"loss": loss, "scores": logits.detach()}
+        loss = loss + options["regression"] * encoding.own_loss(self.scaled_rewards(graphs))
+        return self.step_outputs(loss, scores=logits.detach())

@@ -20,10 +20,16 @@ class Stopped(SystemExit):
     """A signal ended training, after a save. The exit status is 128 plus the signal's number."""
 
 
+def fully_validated(trainer: L.Trainer) -> bool:
+    """Whether the validation that is ending counts. A sanity check over the whole split scores the starting model."""
+    return not trainer.sanity_checking or trainer.num_sanity_val_steps == math.inf
+
+
 class RunCheckpoints(Checkpoint):
     """Saves `last.ckpt` at every validation and every `every_seconds`, and `best.ckpt` at the least validation regret.
 
-    With no validation graphs the best is the last. SIGTERM and Ctrl-C finish the step, save, and exit non-zero.
+    With no optimum the best has the most reward, and with no validation graphs it is the last. SIGTERM and Ctrl-C
+    finish the step, save, and exit non-zero.
 
     Args:
         folder: Where the two files go.
@@ -79,9 +85,9 @@ class RunCheckpoints(Checkpoint):
         self._save_if_due(trainer, pl_module, time.monotonic() - self._saved_at >= self.every_seconds)
 
     def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if trainer.state.fn != "fit" or trainer.sanity_checking:
+        if trainer.state.fn != "fit" or not fully_validated(trainer):
             return
-        if (regret := pl_module.report.scores()["regret"]) <= self.best_regret:
+        if (regret := pl_module.report.shortfall) <= self.best_regret:
             self.best_regret, self.best_step = regret, trainer.global_step
             trainer.save_checkpoint(self.best)
         self._save_if_due(trainer, pl_module, True)

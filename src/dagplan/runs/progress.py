@@ -49,7 +49,7 @@ class RunProgress(ProgressBar):
         if trainer.state.fn != "fit":
             self._close()
         else:
-            self.bar.set_postfix_str(f"val relative regret {pl_module.report.scores()['relative_regret']:.2%}", False)
+            self.bar.set_postfix_str(f"val {pl_module.report.headline()}", False)
 
     on_train_batch_end = on_test_batch_end = on_predict_batch_end = _advance
     on_train_end = on_test_end = on_predict_end = on_exception = _close

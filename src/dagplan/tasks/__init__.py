@@ -7,7 +7,7 @@ from typing import TypeVar
 from dagplan.core.errors import check_choice
 from dagplan.tasks.base import Task
 
-SHIPPED = ("battery", "execution", "grid", "random", "routing", "trading")
+SHIPPED = ("battery", "collect", "execution", "grid", "random", "routing", "trading")
 
 _TASKS: dict[str, type[Task]] = {}
 T = TypeVar("T", bound=type[Task])

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dagplan.core.errors import check_range
 from dagplan.core.packed import Packed
-from dagplan.core.paths import Paths
+from dagplan.core.paths import Paths, visited
 from dagplan.core.schema import SPLITS, Schema
 from dagplan.core.sources import Dataset, Graphs, Positions, in_chunks
 from dagplan.core.view import View
@@ -19,10 +19,18 @@ from dagplan.tables.write import paths_table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+MOST_LISTED_NODES = 50
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
     """How graphs are scored, drawn and written out. These defaults suit any graph; a task overrides what it can."""
+
+    played: ClassVar[bool] = False  # whether a graph is the board of a game, and not a set of paths to choose from
+
+    def describe(self) -> list[str] | None:
+        """Lines that say what a policy sees, where a list of the columns would not."""
+        return None
 
     def curriculum(self, graphs: Packed, progress: float) -> Packed:
         """A training batch as it should be when this share of training is done. Evaluation never passes here."""
@@ -39,6 +47,11 @@ class Rules:
     def summarise(self, measures: Mapping[str, np.ndarray]) -> dict[str, float]:
         """One policy's extra figures for a split, from what `measure` gave and "reward" [G]. NaN is undefined."""
         return {}
+
+    def route(self, graph: Packed, path: Paths) -> list[str]:
+        """The first nodes of one graph's path, for the table of the worst graphs."""
+        nodes = visited(graph, path).node
+        return graph.node_names(nodes[:MOST_LISTED_NODES]).to_pylist() + ["…"] * (len(nodes) > MOST_LISTED_NODES)
 
     def draw(self, figure: "Figure", graph: Packed, paths: Mapping[str, Paths]) -> None:
         """Draw one graph with the paths of "model", "optimum" and the baselines."""

@@ -1,0 +1,121 @@
+"""Learning from experience: exploring, n-step targets and the k-step prediction loss."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss
+
+from dagplan.vpn.planner import Children, Level, best_few, plan, take
+
+WIDEST = 2048  # states expanded at once; more would bring no speed, since they fall out of the cache
+Rows = TypeVar("Rows", bound=tuple)
+
+
+class Outcome(NamedTuple):
+    """What an action is predicted to bring, a row for each."""
+
+    reward: Tensor
+    steps: Tensor  # how long it lasts
+    goes_on: Tensor  # the logit of the episode going on afterwards
+
+    def discount(self, gamma: float) -> Tensor:
+        return self.goes_on.sigmoid() * gamma**self.steps
+
+
+class Model(Protocol):
+    """The networks after `encode`, over states that `take` can index and that have a `node` each."""
+
+    def actions(self, states: Any) -> tuple[Tensor, Tensor]:
+        """Every action of every state: the states' rows, sorted, and the actions."""
+
+    def step(self, states: Any, action: Tensor) -> tuple[Any, Outcome]:
+        """The transition and outcome modules, for one action in each state."""
+
+    def value(self, states: Any) -> Tensor: ...
+
+
+class Decisions(NamedTuple):
+    """One action for each of S states."""
+
+    action: Tensor
+    greedy: Tensor  # whether it is the plan's own choice
+    planned: Tensor  # max over a of Q_d(s, a)
+
+
+class Experience(NamedTuple):
+    """What came of S decisions."""
+
+    decisions: Decisions
+    reward: Tensor
+    steps: Tensor
+    following: Tensor  # the row of the next decision, or -1 where the episode ended
+
+
+def decide(roots: Level, epsilon: float = 0.0) -> Decisions:
+    """Epsilon-greedy on Q_d, at roots that all have an action."""
+    parent = roots.children.parent
+    chosen = best = best_few(roots.q, parent, 1)
+    if epsilon:
+        explores = torch.rand(len(best), device=best.device) < epsilon
+        chosen = best_few(torch.rand_like(roots.q), parent, 1).where(explores, best)
+    return Decisions(roots.children.action[chosen], chosen == best, roots.q[best])
+
+
+def n_step_targets(experience: Experience, n: int, gamma: float) -> Tensor:
+    """[S] up to n real rewards, then the plan's value, or 0 at the end.
+
+    A return stops short at an exploring action, since what follows that says little about the greedy policy's value.
+    """
+    (_, greedy, planned), reward, steps, following = experience
+    discount, target = (following >= 0) * gamma**steps, planned
+    for _ in range(n):
+        target = (reward + discount * target[following]).where(greedy, planned)
+    return target
+
+
+def prediction_losses(model: Model, states: Any, experience: Experience, target: Tensor, k: int) -> dict[str, Tensor]:
+    """Unroll each of the S encoded `states` k steps along the actions taken, and regress at every step.
+
+    Returns the sums of the Huber losses on value, reward and steps, and of the cross-entropy on the episode's end.
+    """
+    rows = torch.arange(len(target), device=target.device)
+    values, outcomes, visited = [model.value(states)], [], [rows]
+    for _ in range(k):
+        states, outcome = model.step(states, experience.decisions.action[rows])
+        outcomes.append(outcome)
+        going = (experience.following[rows] >= 0).nonzero()[:, 0]
+        states, rows = take(states, going), experience.following[rows[going]]
+        values.append(model.value(states))
+        visited.append(rows)
+
+    acted, predicted = torch.cat(visited[:-1]), joined(outcomes)
+    goes_on = experience.following[acted] >= 0
+    return {
+        "value": huber_loss(torch.cat(values), target[torch.cat(visited)], reduction="sum"),
+        "reward": huber_loss(predicted.reward, experience.reward[acted], reduction="sum"),
+        # The last action may be cut short, and nothing is left for its length to discount.
+        "steps": huber_loss(predicted.steps[goes_on], experience.steps[acted][goes_on], reduction="sum"),
+        "end": binary_cross_entropy_with_logits(predicted.goes_on, goes_on.float(), reduction="sum"),
+    }
+
+
+def expand(model: Model, gamma: float, states: Any) -> Children:
+    parent, action = model.actions(states)
+    after, outcome = model.step(take(states, parent), action)
+    return Children(parent, action, outcome.reward, outcome.discount(gamma), model.value(after), after)
+
+
+def search(model: Model, roots: Any, branching: Sequence[int], gamma: float) -> Iterator[list[Level]]:
+    """The planner on a learned model, for one run of the roots after another."""
+    for rows in torch.arange(len(roots.node), device=roots.node.device).split(WIDEST // math.prod(branching[:-1])):
+        yield plan(take(roots, rows), partial(expand, model, gamma), branching)
+
+
+def joined(parts: Iterable[Rows]) -> Rows:
+    """Named tuples of tensors, end to end."""
+    listed = list(parts)
+    return type(listed[0])(*map(torch.cat, zip(*listed, strict=True)))
