@@ -24,7 +24,8 @@ def solve(args: Sequence[str]) -> None:
 
     solved = solve_file(options.path, options.out, _mapping(options.columns or "{}"), options.cache_dir)
     graphs = "1 graph: best" if solved.graphs == 1 else f"{solved.graphs:,} graphs: mean best"
-    print(f"{graphs} {solved.sense} {solved.optimum:.10g}", file=sys.stdout if options.out else sys.stderr)
+    result = f"{graphs} {solved.sense} {solved.optimum:.10g}"
+    print(*solved.notes, result, sep="\n", file=sys.stdout if options.out else sys.stderr)
 
 
 def _mapping(text: str) -> dict[str, str]:
