@@ -20,6 +20,9 @@ TASKS = {
     "routing": {},
     "random": {},
     "grid": {},
+    "trading": {"window": 30, "head": 4, "tail": 4},
+    "execution": {"window": 12, "lots": 3},
+    "battery": {},
 }
 
 

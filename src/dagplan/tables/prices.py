@@ -59,6 +59,12 @@ def read_prices(
     named = [*columns, *([] if time is None else [time])]
     sheet = open_sheet(Path(path).expanduser(), lambda cells: all(_matching(name, cells) for name in named))
     positions = {name: _find(sheet, name) for name in columns}
+    if len(set(positions.values())) < len(columns):
+        twice = max(positions.values(), key=[positions[name] for name in columns].count)
+        raise InputError(
+            f"{sheet.title}: column {_names(sheet, [twice])} is named twice. Give each column one use; "
+            "a price that was also known in advance would give false results."
+        )
     clocks = _time_columns(sheet, set(positions.values()), time, date_format)
     rows = hold(read_rows(sheet, [*clocks, *positions.values()], ids=clocks))
     stamps, times = _read_times(rows, clocks, date_format)

@@ -1,0 +1,1 @@
+"""What the trading, execution and battery tasks share. Imports no torch."""
