@@ -24,8 +24,9 @@ def run(*words):
 def test_fit_says_what_it_took_and_ends_with_the_table(trips_options, capsys):
     run("fit", *trips_options)
     out = capsys.readouterr().out
-    for line in ("length: number, known", "live: number, local", "road: category of 2, local", "40 train, 5 val, 5 test"):
+    for line in ("length: number, known", "live: number, local", "road: category of 2, local"):
         assert line in out
+    assert "40 train, 5 val, 5 test" in out
     names = [line.split()[0] for line in out.splitlines()[-5:]]
     assert names == ["model", "predict_then_solve", "replanning", "random", "optimum"]
     (folder,) = Path("runs").iterdir()

@@ -20,7 +20,7 @@ def regrets(model, data, steps, **options):
 @pytest.mark.parametrize("baseline", ["zero", "random", "self"])
 def test_a_free_parameter_for_each_edge_reaches_the_optimum(baseline):
     data = dagplan.TaskDataModule("random", fixed=True, noise=None, batch_size=1, val_graphs=0, test_graphs=1)
-    found = regrets(dagplan.OASS("table", baseline=baseline, learning_rate=0.05), data, 300)
+    found = regrets(dagplan.OASS("table", baseline=baseline, learning_rate=0.05, entropy=1.0), data, 300)
     assert found["model"] == 0 < found["replanning"]
 
 
@@ -35,7 +35,10 @@ def test_on_routing_it_starts_at_replanning_and_learns_to_beat_every_baseline():
 @pytest.mark.parametrize("factor", [1000, 0.001])
 def test_the_units_of_rewards_and_features_do_not_matter(factor):
     frame, logits = trips(50), []
-    for table in (frame, frame.assign(cost=frame["cost"] * factor, live=frame["live"] / factor, length=frame["length"] + 9)):
+    for table in (
+        frame,
+        frame.assign(cost=frame["cost"] * factor, live=frame["live"] / factor, length=frame["length"] + 9),
+    ):
         torch.manual_seed(0)
         trainer(30).fit(model := dagplan.OASS(), dagplan.GraphDataModule(table, 1, ["length"]))
         logits.append(model(dagplan.read_dags(table)[-1]))

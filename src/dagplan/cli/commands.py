@@ -38,6 +38,7 @@ NOISE = (
     ".*predict returned None",
     ".*LeafSpec",
     ".*args parameter is intended",
+    ".*Be aware that when using `ckpt_path`",
 )
 
 
@@ -216,7 +217,7 @@ class Command:
 
     def _save_config(self, path: Path) -> None:
         """`--config` with this file repeats the run in a new folder."""
-        config = yaml.safe_load(self.cli.parser.dump(self.config, skip_none=False))
+        config = yaml.safe_load(self.cli.parser.dump(self.config, skip_unset=False))
         config = {key: value for key, value in config.items() if key not in ("run_dir", "ckpt_path", "out")}
         if self.cli.settings.resuming and path.exists():
             config["pretrained"] = yaml.safe_load(path.read_text()).get("pretrained")

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
+from numbers import Real
 
 
 class InputError(ValueError):
@@ -37,6 +38,8 @@ def check_choice(what: str, name: str, choices: Iterable[str]) -> None:
 def check_range(least: float, most: float = float("inf"), /, **options: float | None) -> None:
     """Refuse any option that is set and lies outside [least, most]."""
     for name, value in options.items():
+        if not isinstance(value, Real | None):
+            raise InputError(f"{name} must be a number, not {type(value).__name__}.")
         if value is not None and not least <= value <= most:
             bounds = f"at least {least:,}" if most == float("inf") else f"between {least:,} and {most:,}"
             raise InputError(f"{name} must be {bounds}, not {value}.")

@@ -146,8 +146,12 @@ class DataModule(L.LightningDataModule):
         """How many the Trainer will train on, if it has a limit."""
         if (trainer := self.trainer) is None:
             return None
-        limits = [trainer.max_steps * trainer.accumulate_grad_batches, (trainer.max_epochs or -1) * self._epoch_length]
-        return min((limit for limit in limits if limit > 0), default=None)
+        length, group = self._epoch_length, trainer.accumulate_grad_batches
+        limits = [trainer.max_epochs * length] if (trainer.max_epochs or -1) > 0 else []
+        if trainer.max_steps > 0 and length:  # An epoch's last step takes whatever batches are left.
+            epochs, steps = divmod(trainer.max_steps, -(-length // group))
+            limits.append(epochs * length + steps * group)
+        return min(limits, default=None)
 
     @property
     def _epoch_length(self) -> int:

@@ -16,11 +16,11 @@ class Plan(NamedTuple):
     to_go: Tensor  # [N] V
 
 
-def zero_linear(inputs: int, outputs: int = 1) -> nn.Linear:
+def zero_linear(inputs: int, outputs: int = 1, bias: bool = True) -> nn.Linear:
     """A layer for a correction, which starts at nothing."""
-    layer = nn.Linear(inputs, outputs)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
+    layer = nn.Linear(inputs, outputs, bias)
+    for weights in layer.parameters():
+        nn.init.zeros_(weights)
     return layer
 
 

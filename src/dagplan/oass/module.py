@@ -24,7 +24,7 @@ class Head(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.correction = zero_linear(width)
+        self.correction = zero_linear(width, bias=False)  # A softmax ignores a constant.
         self.log_sharpness = nn.Parameter(torch.tensor(math.log(4.0)))
 
     def forward(self, encoding: Encoding) -> Tensor:

@@ -73,12 +73,6 @@ class RunCheckpoints(Checkpoint):
         data = pl_module.data
         if data.position == data.planned_batches:
             trainer.should_stop = True  # This makes Lightning validate the final weights, whatever the interval.
-        # A save between accumulated batches would lose their gradients.
-        if (
-            data.position % trainer.accumulate_grad_batches
-            and not trainer.fit_loop.epoch_loop._num_ready_batches_reached()
-        ):
-            return
         # Resuming skips the validation that follows a saved step, so leave such a step to `on_validation_end`.
         if trainer.fit_loop.epoch_loop._should_check_val_fx(trainer.fit_loop._data_fetcher):  # type: ignore[arg-type]
             return
@@ -107,6 +101,8 @@ class RunCheckpoints(Checkpoint):
             signal.signal(*self._handlers.popitem())
 
     def _save_if_due(self, trainer: L.Trainer, pl_module: Any, due: bool) -> None:
+        if pl_module.data.position and trainer.fit_loop.epoch_loop._should_accumulate():
+            return  # A save between accumulated batches would lose their gradients.
         number = self._signal
         if trainer.world_size > 1:  # Saving is collective, so all must agree, whichever one got the signal.
             flags = torch.tensor([due, number], device=pl_module.device)
