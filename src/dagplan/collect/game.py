@@ -45,11 +45,14 @@ class Episodes(NamedTuple):
 Player = Callable[[Situations], np.ndarray]  # an action for each situation
 
 
+def first_situations(mazes: Mazes) -> Situations:
+    return Situations(np.arange(len(mazes.start)), mazes.start, mazes.goals, np.full(len(mazes.start), STEPS))
+
+
 def play(mazes: Mazes, player: Player, stochastic: bool = False) -> Episodes:
     """Chance is seeded by each maze's grid, so an episode does not depend on which others are played beside it."""
-    count = len(mazes.grids)
     luck = np.array([zlib.crc32(grid.tobytes()) for grid in mazes.grids], dtype=np.uint64)
-    now = Situations(np.arange(count), mazes.start, mazes.goals, np.full(count, STEPS))
+    now = first_situations(mazes)
     seen, turns, rows = [], [], 0
     while len(now.maze):
         action = np.asarray(player(now), dtype=np.int64)

@@ -65,6 +65,8 @@ class DagStates(NamedTuple):
 class DagModel(nn.Module):
     """An action is an out-edge. Before any training, every depth of plan makes the encoder's own first choice."""
 
+    at_once = 16_384
+
     def __init__(self, layout: Layout, encoder: str, width: int, options: Mapping[str, Any], gamma: float) -> None:
         super().__init__()
         self.width, self.gamma, self.knows = width, gamma, layout.view.knows

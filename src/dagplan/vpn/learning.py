@@ -11,7 +11,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss
 
 from dagplan.vpn.planner import Children, Level, best_few, plan, take
 
-WIDEST = 2048  # states expanded at once; more would bring no speed, since they fall out of the cache
 Rows = TypeVar("Rows", bound=tuple)
 
 
@@ -28,6 +27,8 @@ class Outcome(NamedTuple):
 
 class Model(Protocol):
     """The networks after `encode`, over states that `take` can index and that have a `node` each."""
+
+    at_once: int  # states to expand together; more would bring no speed, since they fall out of the cache
 
     def actions(self, states: Any) -> tuple[Tensor, Tensor]:
         """Every action of every state: the states' rows, sorted, and the actions."""
@@ -111,7 +112,8 @@ def expand(model: Model, gamma: float, states: Any) -> Children:
 
 def search(model: Model, roots: Any, branching: Sequence[int], gamma: float) -> Iterator[list[Level]]:
     """The planner on a learned model, for one run of the roots after another."""
-    for rows in torch.arange(len(roots.node), device=roots.node.device).split(WIDEST // math.prod(branching[:-1])):
+    together = max(1, model.at_once // math.prod(branching[:-1]))
+    for rows in torch.arange(len(roots.node), device=roots.node.device).split(together):
         yield plan(take(roots, rows), partial(expand, model, gamma), branching)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, relu, softplus
+from torch.nn.functional import embedding, pad, relu, softplus
 from torch_geometric.nn import SAGEConv
 
 from dagplan.collect.game import STEPS, Situations
@@ -121,15 +121,17 @@ class MazeValue(nn.Module):
         terrain, (count, goals), width = states.terrain, states.goals.shape, states.latent.shape[1]
         hops = terrain.between(torch.cat([states.node[:, None], states.goals], 1), terrain.square[states.goals])
         relation = hops[:, 1:] * (2 * FAR + 1) + (hops[:, :1] + FAR) - hops[:, 0, :, None]
-        filters = terrain.filters.index_select(0, relation.flatten()).view(count, goals, goals * FILTERS).mT
+        filters = embedding(relation, terrain.filters).flatten(2)
 
         context = self.context(torch.cat([states.latent, _thermometer(states.clock, self.marks)], dim=1))
         slack = states.clock[:, None] - states.distance @ (self.marks + 1)
         hidden = self.slack(_thermometer(slack, self.marks)) + states.distance @ self.distance.cumsum(0)
         hidden, weight = (hidden + context[:, None, :width]).flatten(0, 1), states.weight[:, :, None]
         for send, receive, own, update in zip(self.send, self.receive, self.own, self.update, strict=True):
-            heard = filters.bmm(send(hidden).view(count, goals, MESSAGE) * weight)
-            mixed = own(hidden).addmm(heard.view(count * goals, FILTERS * MESSAGE), receive.weight.T)
+            # With the wide matrix on the right this is several times faster, even with the copy that follows.
+            heard = (send(hidden).view(count, goals, MESSAGE) * weight).mT.bmm(filters)
+            heard = heard.view(count, MESSAGE, goals, FILTERS).transpose(1, 2).reshape(count * goals, MESSAGE * FILTERS)
+            mixed = own(hidden).addmm(heard, receive.weight.T)
             hidden = update(mixed.relu_()).add_(hidden)
         hidden = relu(hidden).view(count, goals, width) * weight
         pooled = torch.cat([hidden.amax(1), hidden.sum(1) / 4, context[:, width:]], dim=1)
@@ -147,6 +149,7 @@ class MazeModel(nn.Module):
     """
 
     marks: Tensor
+    at_once = 256
 
     def __init__(self, width: int, rounds: int = 3) -> None:
         super().__init__()

@@ -26,10 +26,10 @@ from dagplan.optimising import TrainedPolicy
 from dagplan.regression import Examples
 from dagplan.vpn.acting import Actor, explore, nodes_with, plan_edges, play_traced, walk
 from dagplan.vpn.dag_model import DagModel
-from dagplan.vpn.learning import WIDEST, Experience, n_step_targets, prediction_losses
+from dagplan.vpn.learning import Experience, n_step_targets, prediction_losses
 from dagplan.vpn.maze_model import MazeModel
 
-DEEPEST = 20
+DEEPEST, WIDEST = 20, 2048  # levels and lines of one plan
 EXPLORING = 0.1  # the share of training over which epsilon falls from 1
 
 
