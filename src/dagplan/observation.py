@@ -10,10 +10,12 @@ from torch import Tensor, nn
 
 from dagplan.core.conform import conform
 from dagplan.core.errors import InputError, listing
+from dagplan.core.jit import kernel
 from dagplan.core.packed import Packed
 from dagplan.core.schema import LEVELS, Column, Schema
 from dagplan.core.sweeps import Topology, optimum
 from dagplan.core.view import Horizon, View
+from dagplan.foreign import array
 
 MAX_CATEGORIES = 256  # for each column; rarer ones read as missing
 
@@ -112,11 +114,13 @@ class Observer(nn.Module):
             return torch.from_numpy(np.require(values, requirements="W")).to(self.reward_scale.device)
 
         features = {level: tensor(getattr(graphs, f"{level}_features")) for level in LEVELS}
-        scaled = {name: scaler(features[scaler.level]) for name, scaler in self._scalers().items()}
-        for level in ("edge", "node"):
-            added = tensor(getattr(graphs, f"{level}_row") < 0)[:, None]
-            known, local = (scaled[f"{level}_{part}"].masked_fill(added, 0.0) for part in ("known", "local"))
-            scaled |= {f"{level}_known": torch.cat([added, known], dim=1), f"{level}_local": local}
+        scaled = {}
+        for name, scaler in self._scalers().items():
+            channels = scaler(getattr(graphs, f"{scaler.level}_features"), first=int(name in _FLAGGED))
+            if scaler.level in ("edge", "node") and channels.size:
+                added = np.flatnonzero(getattr(graphs, f"{scaler.level}_row") < 0)
+                channels[added] = (np.arange(channels.shape[1]) == 0) & (name in _FLAGGED)
+            scaled[name] = tensor(channels)
         batch = np.repeat(np.arange(len(graphs)), np.diff(graphs.node_ptr))
         return Observation(
             edge_index=tensor(graphs.edge_index),
@@ -161,14 +165,36 @@ class Scaler(nn.Module):
             if len(present) and present.min() < present.max():
                 self.centre[i], self.gain[i] = present.mean(), 1 / present.std()
 
-    def forward(self, features: Tensor) -> Tensor:
-        if not self.width:
-            return features[:, :0]
-        values = features[:, self.numbers]
-        missing = values.isnan()
-        channels = [((values - self.centre) * self.gain).masked_fill(missing, 0.0), missing * self.gappy]
-        channels += [features[:, i, None] == torch.arange(n, device=features.device) for i, n in self.labels.items()]
-        return torch.cat(channels, dim=1)
+    def forward(self, features: np.ndarray, first: int = 0) -> np.ndarray:
+        """[rows, first + width] float32; the channels before `first` are left at 0."""
+        channels = np.zeros((len(features), first + self.width), dtype=np.float32)
+        if self.numbers:
+            scaling = (array(values) for values in (self.centre, self.gain, self.gappy))
+            _standardise(np.require(features, np.float32, "CW"), np.array(self.numbers), *scaling, first, channels)
+        first += 2 * len(self.numbers)
+        for i, count in self.labels.items():
+            channels[:, first : first + count] = features[:, i, None] == np.arange(count)
+            first += count
+        return channels
+
+
+@kernel
+def _standardise(
+    features: np.ndarray,
+    columns: np.ndarray,
+    centre: np.ndarray,
+    gain: np.ndarray,
+    gappy: np.ndarray,
+    first: int,
+    channels: np.ndarray,
+) -> None:
+    for row in range(len(features)):
+        for k in range(len(columns)):
+            value = features[row, np.uint64(columns[k])]
+            if np.isnan(value):
+                channels[row, np.uint64(first + len(columns) + k)] = gappy[k]
+            else:
+                channels[row, np.uint64(first + k)] = (value - centre[k]) * gain[k]
 
 
 def training_schema(sample: Packed) -> Schema:

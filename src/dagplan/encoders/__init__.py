@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import huber_loss
 
 from dagplan.core.errors import InputError, check_choice, check_range
+from dagplan.encoders.factored import Factored
 from dagplan.observation import Layout, Observation
 
 SHIPPED = ("gnn", "series", "table")
@@ -23,7 +24,7 @@ class Encoding(NamedTuple):
     An encoder may return `state` alone. Values are in units of `Observation.reward_scale`.
     """
 
-    state: Tensor  # [E, width]
+    state: Any  # [E, width]: a Tensor, or `Factored`
     value: Tensor | None = None  # [E] a first guess at each choice's worth, to which the head adds a correction
     estimates: Tensor | None = None  # [E, *] guesses at the edge's reward, which are trained by regression
     loss: Tensor | None = None  # a loss of the encoder's own, summed over the batch; it is added to the regression's
@@ -56,11 +57,14 @@ def check_encoder(name: str, width: int) -> None:
     check_range(1, 4096, width=width)
 
 
-def encode(encoder: nn.Module, seen: Observation, width: int) -> Encoding:
+def encode(encoder: nn.Module, seen: Observation, width: int, factored: bool = False) -> Encoding:
+    """The encoder's result, checked. Its state is a Tensor unless the caller takes a `factored` one too."""
     encoding = encoder(seen)
     encoding = encoding if isinstance(encoding, Encoding) else Encoding(encoding)
     if encoding.state.shape != (wanted := (seen.edge_index.shape[1], width)):
         raise InputError(f"The encoder returned shape {list(encoding.state.shape)}, not [edges, width] = {wanted}.")
+    if isinstance(encoding.state, Factored) and not factored:
+        return encoding._replace(state=encoding.state.dense())
     return encoding
 
 

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dagplan.core.errors import InputError, check_range
 from dagplan.encoders import Encoding, register_encoder
+from dagplan.encoders.factored import Factored
 from dagplan.encoders.series_prices import PriceLookahead
 from dagplan.foreign import array
 from dagplan.observation import Layout, Observation
@@ -62,7 +64,7 @@ class Series(nn.Module):
             return Encoding(self._by_edge(seen, states))
         return Encoding(self._by_edge(seen, states * plan.unit[:, None, None]), plan.advantage, loss=plan.loss)
 
-    def _by_edge(self, seen: Observation, states: Tensor) -> Tensor:
+    def _by_edge(self, seen: Observation, states: Tensor) -> Factored:
         """[E, width] the state [G, T, width] of each edge's step, times an embedding of what the edge does."""
         assert seen.node_step is not None
         copies = len(states) if _alike(seen) else 1
@@ -74,7 +76,7 @@ class Series(nn.Module):
         graph = seen.batch[source]
         place = graph * states.shape[1] + seen.node_step[source] - seen.step_ptr[graph]
         choice = self.choice(torch.cat(first.tiers[:2], dim=1))
-        return (states.reshape(copies, -1, states.shape[2])[:, place] * choice).flatten(0, 1)
+        return Factored(states.reshape(copies, -1, states.shape[2]), choice, place)
 
 
 class Inputs(nn.Module):
@@ -89,19 +91,18 @@ class Inputs(nn.Module):
         kept = [i for i, name in enumerate(numbers) if not name.startswith(RAW)]
         # The channels are the numbers, then a flag for each that is missing, then the categories.
         labels = range(2 * len(numbers), layout.step_known if known else layout.step_local)
-        flags = torch.zeros(labels.stop, int(bool(kept)))
-        flags[[len(numbers) + i for i in kept]] = 1 / max(len(kept), 1)
+        flags = torch.zeros(len(numbers), int(bool(kept)))
+        flags[kept] = 1 / max(len(kept), 1)
         self.register_buffer("values", torch.tensor([*kept, *labels], dtype=torch.int64), persistent=False)
         self.register_buffer("flags", flags, persistent=False)
         self.width = len(self.values) + flags.shape[1]
 
     def forward(self, channels: Tensor, rows: Tensor) -> Tensor:
         """[G, T, width] from `channels` [S, *], laid out by `rows` [G, T]."""
-        channels = channels.clamp(-LARGEST_INPUT, LARGEST_INPUT)
-        values = channels.gather(1, self.values.expand(len(channels), -1))
-        return (
-            torch.cat([values, channels @ self.flags], dim=1).index_select(0, rows.flatten()).unflatten(0, rows.shape)
-        )
+        values = channels.gather(1, self.values.expand(len(channels), -1)).clamp_(-LARGEST_INPUT, LARGEST_INPUT)
+        inputs = torch.cat([values, channels[:, len(self.flags) : 2 * len(self.flags)] @ self.flags], dim=1)
+        padded = inputs if rows.numel() == len(inputs) else inputs.index_select(0, rows.flatten())
+        return padded.unflatten(0, rows.shape)
 
 
 def _numbers(layout: Layout, level: str, known: bool) -> list[str]:
@@ -116,11 +117,12 @@ def _alike(seen: Observation) -> bool:
     count, nodes = len(seen.graph), len(seen.batch)
     if nodes % count or len(seen.edge_known) % count:
         return False
-    start = seen.batch * (nodes // count)
-    parts = [seen.edge_known, seen.edge_local, seen.node_known, seen.node_local, seen.graph, seen.step_ptr.diff()]
-    parts += [*(seen.edge_index - start[seen.edge_index[0]]), seen.node_step - seen.step_ptr[seen.batch]]
-    parts.append(torch.arange(nodes, device=start.device) - start)
-    return all(torch.equal(part[len(part) // count :], part[: len(part) - len(part) // count]) for part in parts)
+    # Each of these is the graph before's plus a constant.
+    parts = [(part, 0) for part in (seen.edge_known, seen.edge_local, seen.node_known, seen.node_local, seen.graph)]
+    parts += [(part, nodes // count) for part in seen.edge_index] + [(seen.batch, 1), (seen.step_ptr.diff(), 0)]
+    parts.append((seen.node_step, int(seen.step_ptr[1])))
+    by_graph = ((array(part).reshape(count, part.numel() // count), shift) for part, shift in parts)
+    return all(np.array_equal(rows[1:], rows[:-1] + shift if shift else rows[:-1]) for rows, shift in by_graph)
 
 
 def _reversed(values: Tensor, left: Tensor) -> Tensor:

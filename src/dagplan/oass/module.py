@@ -11,6 +11,7 @@ from dagplan.checkpoint import plain
 from dagplan.core.errors import check_range
 from dagplan.core.packed import Packed
 from dagplan.encoders import Encoding, build_encoder, check_encoder, encode
+from dagplan.encoders.factored import Factored
 from dagplan.encoders.lookahead import zero_linear
 from dagplan.graph import DAG, to_packed
 from dagplan.oass.loss import check_loss_options, oass_loss
@@ -28,7 +29,10 @@ class Head(nn.Module):
         self.log_sharpness = nn.Parameter(torch.tensor(math.log(4.0)))
 
     def forward(self, encoding: Encoding) -> Tensor:
-        value = self.correction(encoding.state)[:, 0].float()
+        state = encoding.state
+        value = (state.through(self.correction) if isinstance(state, Factored) else self.correction(state))[
+            :, 0
+        ].float()
         return (value if encoding.value is None else value + encoding.value) * self.log_sharpness.exp()
 
 
@@ -85,7 +89,7 @@ class OASS(TrainedPolicy):
             prime(examples)
 
     def encode(self, graphs: Packed) -> Encoding:
-        return encode(self.encoder, self.observe(graphs), self.hparams["width"])
+        return encode(self.encoder, self.observe(graphs), self.hparams["width"], factored=True)
 
     def scores(self, graphs: Packed) -> Tensor:
         encoding = self.encode(graphs)
