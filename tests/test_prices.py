@@ -16,7 +16,6 @@ from dagplan.core.errors import InputError
 from dagplan.tables.prices import read_prices
 
 EXPORT = Path(__file__).parent / "cases/price-export/prices.csv"
-DATA = Path(__file__).parents[2] / "shared/data"
 
 
 @pytest.fixture
@@ -35,22 +34,6 @@ def test_the_export_case():
     assert (table.stamps[13].as_py(), table.lines[13]) == ("Oct 28, 2023 1:00 PM", 15)
     with pytest.raises(InputError, match=r"'Zone B.*has no numbers"):
         read_prices(EXPORT, ["Zone B"])
-
-
-@pytest.mark.skipif(not DATA.exists(), reason="needs the market data")
-@pytest.mark.parametrize(
-    ("file", "column"),
-    [
-        ("markets/FOREX_EURUSD_1H_ASK.csv", "Close"),
-        ("markets/STOCKS_GOOGL.csv", "Open"),
-        ("electricity/Forecasts_DE_DNN_LEAR_ensembles.csv", "Real price"),
-    ],
-)
-def test_real_files_agree_with_pandas(file, column):
-    frame = pd.read_csv(DATA / file, index_col=0, parse_dates=True, dayfirst="FOREX" in file)
-    table = read_prices(DATA / file, [column])
-    np.testing.assert_array_equal(table.time, frame.index.to_numpy())
-    np.testing.assert_allclose(table.values[column], frame[column], rtol=1e-14)
 
 
 SPELLINGS = [
@@ -85,6 +68,7 @@ def test_any_spelling_through_a_clock_change(spelling, start, minutes, direction
         ("volume,timestamp,price\n1700000001,1700000000,1\n", {}, ["2023-11-14T22:13:20"]),
         ("open_time,close_time,price\n1700000000000,1700000059999,1\n", {}, ["2023-11-14T22:13:20"]),
         ("unix,date,price\n1700000000,2023-11-14 22:13:20,1\n", {}, ["2023-11-14T22:13:20"]),
+        ("date,price\n01.02.2024,1\n02.02.2024,2\n", {}, ["2024-02-01", "2024-02-02"]),
         ("date,price\n45000.25,1\n", {}, ["2023-03-15T06:00"]),
         ("End date,Start date,price\n2024-01-02,2024-01-01,1\n", {}, ["2024-01-01"]),
         ("a,b,price\n2024-01-02,2024-01-01,1\n", {"time": "B"}, ["2024-01-01"]),

@@ -13,7 +13,7 @@ from dagplan.series.columns import ERROR, EXPECTED, PAID, PAST_MISS, PRICE
 from dagplan.series.replan import Replanner
 from dagplan.sweeps import tensor_like
 
-TAIL = TAIL = 6.0  # degrees of freedom of the surprises, so that a price spike does not steer the fit
+TAIL = 6.0  # degrees of freedom of the surprises, so that a price spike does not steer the fit
 TEMPERATURE = 0.1  # of the plan, in usual errors on the largest trade
 
 
@@ -64,7 +64,7 @@ class PriceProcess(nn.Module):
         factor = torch.linalg.cholesky_ex(covariance).L
         residual = (miss.nan_to_num() - mean) * seen
         surprise = torch.linalg.solve_triangular(factor, residual.double()[..., None], upper=False)
-        prices = mean[:, None, :] + (surprise * factor.mT).cumsum(dim=1)
+        prices = mean[:, None, :] + (surprise * seen[..., None] * factor.mT).cumsum(dim=1)
         surprise = surprise[..., 0]
         loss = factor.diagonal(dim1=1, dim2=2).log() + (TAIL + 1) / 2 * torch.log1p(surprise**2 / TAIL)
         return Outlook(prices, surprise.float(), (loss * seen).sum().float())

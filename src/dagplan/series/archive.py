@@ -38,7 +38,14 @@ def read_archive(path: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return inputs, ask, bid
 
 
-def repeats(windows: np.ndarray, others: np.ndarray) -> np.ndarray:
+def overlapping(windows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Which of `windows` [G, T] slide into one of `others`."""
+    shared = _repeats(windows, others)
+    # Their neighbours may reach into the others by less than a run.
+    return shared | (_repeats(windows, windows[shared]) & np.isin(windows[:, [0, -1]], others).any(axis=1))
+
+
+def _repeats(windows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Which of `windows` [G, T] hold a run of moving prices that one of `others` holds too, as sliding windows do."""
     run = min(RUN, windows.shape[1])
 

@@ -28,6 +28,7 @@ FORECAST = RAW + "forecast"  # the first known column or, without one, the seven
 
 DAY = 86400
 PAST_DAYS = 56  # whose misses show how the times of day err together
+KNOWN_SLOTS = 4  # a model always has this many, so that it can take another market's forecasts, or none
 SHORTEST_STEP = 300  # seconds; the lookahead's work grows with the square of a day's steps
 
 
@@ -106,8 +107,8 @@ class Days:
         return earlier(values[self.stops - 1])[self.day]
 
 
-def day_columns(days: Days, price: np.ndarray, known: Mapping[str, np.ndarray]) -> tuple[Columns, Columns]:
-    """The task's own step columns, and the user's known ones. What a network reads is in units of the usual error."""
+def day_columns(days: Days, price: np.ndarray, known: Mapping[str, np.ndarray]) -> Columns:
+    """The step columns. What a network reads is in units of the usual error, and has none of the user's names."""
     week = np.stack([days.ago(price, n) for n in range(1, 8)])
     seven_days = ratio(np.nansum(week, axis=0), (~np.isnan(week)).sum(axis=0))
     usual = days.usual(price, 7)
@@ -158,7 +159,9 @@ def day_columns(days: Days, price: np.ndarray, known: Mapping[str, np.ndarray]) 
     # A forecast of the price keeps its distance from the blend. Any other column, such as a load, shrinks to that size.
     apart = {name: v - expected - _first(days.level(v - settled, 28), 0.0) for name, v in known.items()}
     size = {name: _first(days.level(np.abs(v), 28), days.rows(days.mean(np.abs(v)))) for name, v in apart.items()}
-    return own, {name: values / np.fmax(error, size[name]) for name, values in apart.items()}
+    slots = [apart[name] / np.fmax(error, size[name]) for name in sorted(known, key=str.lower)]
+    slots += [np.zeros(len(price))] * (KNOWN_SLOTS - len(slots))
+    return own | {f"known column {n}": values for n, values in enumerate(slots, 1)}
 
 
 def _blend(days: Days, price: np.ndarray, guesses: list[np.ndarray]) -> np.ndarray:

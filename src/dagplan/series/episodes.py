@@ -1,13 +1,13 @@
 """Days or windows, cut on demand from one long table of time steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from dagplan.core.packed import Packed, spans
+from dagplan.core.packed import Packed, pointers, spans
 from dagplan.core.schema import Column, Schema, numeric
 from dagplan.core.sources import Graphs, Positions, Subset
 from dagplan.series.columns import HALF_SPREAD, PRICE, UNIT, Columns
@@ -43,6 +43,15 @@ class Episodes:
     stamps: pa.Array | None  # each row's time as the file spells it
     starts: np.ndarray
     stops: np.ndarray
+
+    @staticmethod
+    def join(parts: Sequence["Episodes"]) -> "Episodes":
+        """The graphs of all the parts, which have the same columns, and timestamps."""
+        first, offsets = parts[0], pointers([len(part.steps.features) for part in parts])
+        quotes = {name: np.concatenate([part.steps.quotes[name] for part in parts]) for name in first.steps.quotes}
+        steps = Steps(first.steps.columns, np.concatenate([part.steps.features for part in parts]), quotes)
+        starts, stops = np.hstack([np.stack([p.starts, p.stops]) + at for p, at in zip(parts, offsets, strict=False)])
+        return Episodes(first.build, steps, pa.concat_arrays([part.stamps for part in parts]), starts, stops)
 
     @cached_property
     def schema(self) -> Schema:

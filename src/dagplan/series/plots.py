@@ -35,8 +35,9 @@ def draw_schedule(
         marker, shade = ("x", "#444444") if name == CLOSE else (marker, shade)
         top.scatter(steps[at], price[steps[at]], marker=marker, color=shade, zorder=3, label=name)
     top.set(ylabel="price", title=label(graph.graph_names()[0].as_py(), 60))
-    for name, style in (("optimum", {"lw": 1, "alpha": 0.6}), ("model", {"lw": 2})):
-        middle.step(steps, amounts(held_after(graph)[paths[name].edges]), where="post", color=colour[name], **style)
+    held = {name: amounts(held_after(graph)[paths[name].edges]) for name in ("model", "optimum")}
+    middle.fill_between(steps, held["optimum"], step="post", color=colour["optimum"], alpha=0.2, lw=0, label="optimum")
+    middle.step(steps, held["model"], where="post", color=colour["model"], lw=2, label="model")
     middle.set(ylabel=holding)
     for name, path in paths.items():
         profit = np.cumsum(step_rewards(graph, path))
@@ -46,12 +47,12 @@ def draw_schedule(
     if graph.node_name is not None:
         ticks = np.unique(np.linspace(0, len(steps) - 1, TICKS).astype(int))
         stamps = graph.node_names(graph.edge_index[0, taken[ticks]]).to_pylist()
-        bottom.set_xticks(steps[ticks], [label(stamp) for stamp in stamps], fontsize=8)
-    for axes in (top, bottom) if bought.any() else (bottom,):
+        bottom.set_xticks(steps[ticks], [label(stamp, 30) for stamp in stamps], fontsize=8)
+    for axes in (top, middle, bottom) if bought.any() else (middle, bottom):
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
-def draw_profits(figure: Figure, rewards: Mapping[str, np.ndarray]) -> None:
+def draw_profits(figure: Figure, rewards: Mapping[str, np.ndarray], period: str) -> None:
     """Cumulative profit over a split. The optimum dwarfs the gaps between policies, so those have a panel too."""
     left, right = figure.subplots(1, 2, sharex=True)
     shown = [name for name in rewards if name != "random"]
@@ -62,6 +63,6 @@ def draw_profits(figure: Figure, rewards: Mapping[str, np.ndarray]) -> None:
         if name not in ("model", "optimum"):
             right.plot(np.cumsum(np.append(0, rewards["model"] - rewards[name])), **style)
     right.axhline(0, color="#bbbbbb", lw=1, zorder=0)
-    left.set(xlabel="days or windows, oldest first", ylabel="cumulative profit")
-    right.set(xlabel="days or windows, oldest first", ylabel="the model's lead over each baseline")
+    left.set(xlabel=f"{period}s, oldest first", ylabel="cumulative profit")
+    right.set(xlabel=f"{period}s, oldest first", ylabel="the model's lead over each baseline")
     left.legend()

@@ -49,6 +49,7 @@ class SeriesTask(Task):
     val_share: float = 0.1
     test_share: float = 0.25
 
+    period: ClassVar[str] = "window"  # the user's word for a graph
     holding: ClassVar[str] = "position"  # the user's word for what is held
     actions: ClassVar[tuple[str, str, str]] = ("sell", "hold", "buy")
 
@@ -68,6 +69,11 @@ class SeriesTask(Task):
     @property
     def price_columns(self) -> list[str]:
         return [] if self.price is None else [self.price]
+
+    @property
+    def forecasts(self) -> Sequence[str]:
+        """The price table's columns that are known in advance."""
+        return self.known
 
     def shape(self, steps: int) -> Packed:
         """The trellis for this many time steps."""
@@ -91,12 +97,11 @@ class SeriesTask(Task):
             replace(graphs, schema=schema, step_features=steps.features, graph_name=None), steps.quotes
         )
 
-    def read(self) -> PriceTable:
-        assert self.path is not None
+    def read(self, path: str | os.PathLike[str]) -> PriceTable:
         if not self.price_columns:
-            raise InputError(f"Say which column of {printable(self.path)} holds the price, with --data.price.")
+            raise InputError(f"Say which column of {printable(path)} holds the price, with --data.price.")
         names = [*self.price_columns, *self.known, *self.features]
-        return read_prices(self.path, names, time=self.time, date_format=self.date_format)
+        return read_prices(path, names, time=self.time, date_format=self.date_format)
 
     def split(self, count: int) -> dict[str, np.ndarray]:
         """The positions in each split of `count` days or windows, oldest first."""
@@ -113,7 +118,7 @@ class SeriesTask(Task):
         # Names match in any letter case, so a feature called "Held" would pass for a known column.
         folded = [name.lower() for name in schema.names]
         for name in (*self.known, *self.features):
-            if folded.count(name.lower()) > 1 or name.startswith(RAW):
+            if folded.count(name.lower()) > 1 or (name in schema.names and name.startswith(RAW)):
                 raise InputError(f"The task has a use of its own for the column name {name!r}. Rename that column.")
         return Dataset(dict(splits), View.of(schema, 0, self.known_columns(schema)), notes)
 
@@ -122,11 +127,10 @@ class SeriesTask(Task):
         return [*(c.name for c in schema.edge + schema.node), *self.known]
 
     def describe(self) -> list[str]:
-        lines = [f"View: {listing(self.price_columns) or 'prices'} up to each step"]
-        if self.known:
-            lines.append(f"  known in advance: {listing(self.known)}")
-        if self.features:
-            lines.append(f"  seen with each price: {listing(self.features)}")
+        seen = [*self.price_columns, *self.features] or ["the generated price"]
+        lines = [f"View: the calendar, and up to each step: {listing(seen)}"]
+        if self.forecasts:
+            lines.append(f"  known for the whole {self.period} from its start: {listing(self.forecasts)}")
         return lines
 
     def amounts(self, values: np.ndarray) -> np.ndarray:
@@ -166,4 +170,4 @@ class SeriesTask(Task):
     def draw_split(self, figure: "Figure", rewards: Mapping[str, np.ndarray]) -> None:
         from dagplan.series.plots import draw_profits
 
-        draw_profits(figure, rewards)
+        draw_profits(figure, rewards, self.period)

@@ -12,7 +12,7 @@ from dagplan.core.packed import Packed
 from dagplan.core.schema import Schema
 from dagplan.core.sources import Dataset, Graphs, Subset
 from dagplan.core.view import View
-from dagplan.series.archive import read_archive, repeats
+from dagplan.series.archive import overlapping, read_archive
 from dagplan.series.columns import HALF_SPREAD, PRICE, RAW, Columns, calendar, earlier, ratio, trailing_mean
 from dagplan.series.episodes import Episodes, Steps
 from dagplan.series.task import SeriesTask
@@ -76,6 +76,9 @@ class WindowTask(SeriesTask):
     def view(self) -> View:
         return View(0, tuple(self.known_columns(self.generate([np.random.default_rng(0)]).schema)))
 
+    def describe(self) -> list[str]:
+        return ["View: up to each step: input_data, buy_price, sell_price"] if self.archived else super().describe()
+
     def cost(self, price: np.ndarray, half_spread: np.ndarray, side: np.ndarray | float) -> np.ndarray:
         """What buying (`side` 1) or selling (-1) one unit loses against the mid price."""
         return half_spread + self.fee * np.abs(price + side * half_spread)
@@ -108,14 +111,16 @@ class WindowTask(SeriesTask):
     def known_columns(self, schema: Schema) -> list[str]:
         return [*super().known_columns(schema), *(CHANGE + name for name in self.known)]
 
-    def generate(self, generators: Sequence[np.random.Generator]) -> Packed:
-        """Hourly prices whose log moves by noise and by a slow, hidden drift."""
-        steps = WARM_UP + self.window
-        noise, push = np.stack([rng.standard_normal((2, steps)) for rng in generators], axis=2)
+    def walk(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
+        """[WARM_UP + window, windows] prices whose log moves by noise and by a slow, hidden drift."""
+        noise, push = np.stack([rng.standard_normal((2, WARM_UP + self.window)) for rng in generators], axis=2)
         drift = trailing_mean(push, 1 / (1 - PERSISTENCE)) * np.sqrt((1 + PERSISTENCE) / (1 - PERSISTENCE))
         walk = np.cumsum(VOLATILITY * (noise + self.signal * drift) - VOLATILITY**2 / 2, axis=0)
-        price = 100 * np.exp(walk - walk[WARM_UP])
-        hours = np.arange(steps)[:, None] + [rng.integers(7 * 24) for rng in generators]
+        return 100 * np.exp(walk - walk[WARM_UP])
+
+    def generate(self, generators: Sequence[np.random.Generator]) -> Packed:
+        price = self.walk(generators)
+        hours = np.arange(len(price))[:, None] + [rng.integers(7 * 24) for rng in generators]
         columns = self.columns(price, price, (3600 * hours).astype("datetime64[s]"))
         columns = {name: values[WARM_UP:].T.ravel() for name, values in columns.items()}
         return self.build(Steps.of(columns), np.full(len(generators), self.window))
@@ -127,7 +132,7 @@ class WindowTask(SeriesTask):
 
     def _load_table(self, path: str) -> Dataset:
         """Scored windows follow each other, each one's history being the end of the last. Training windows slide."""
-        table = self.read()
+        table = self.read(path)
         bid, ask = (table.values[name] for name in (self.price_columns[0], self.price_columns[-1]))
         if (crossed := bid > ask).any():
             raise InputError(f"{printable(path)}, line {table.lines[crossed.argmax()]}: the bid is above the ask.")
@@ -165,7 +170,7 @@ class WindowTask(SeriesTask):
         chosen, notes = self.split(count), [f"{self.split_rule} The windows are taken to be oldest first."]
         for name, later in (("val", ["test"]), ("train", ["val", "test"])):
             held_out = np.concatenate([chosen[split] for split in later])
-            if (shared := repeats(bid[chosen[name]], bid[held_out])).any():
+            if (shared := overlapping(bid[chosen[name]], bid[held_out])).any():
                 notes.append(f"{shared.sum():,} {name} windows share prices with a later split and are left out.")
                 chosen[name] = chosen[name][~shared]
         splits: dict[str, Graphs] = {name: Subset(every, at) for name, at in chosen.items()}

@@ -140,6 +140,9 @@ def _days(dates: pa.Array) -> np.ndarray:
     """Days from 1970, in the one order of day, month and year that fits the whole column."""
     readings = [_each(dates, lambda text: _day(text, order)) for order in ("dmy", "mdy", "ymd")]  # noqa: B023
     _refuse(min((days == _BAD for days in readings), key=np.count_nonzero))
+    # Wherever dates are written with dots and end in the year, the day comes first.
+    if (readings[0] != _BAD).all() and pc.all(pc.match_substring_regex(dates, r"^\d\d?\.\d\d?\.\d{4}$")).as_py():
+        return readings[0]
     valid = [days for days in readings if (days != _BAD).all()]
     first, *others = [days for days in valid if (np.diff(days) >= 0).all() or (np.diff(days) <= 0).all()] or valid
     for days in others:

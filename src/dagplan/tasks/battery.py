@@ -1,8 +1,9 @@
 """Charging a battery when power is cheap and discharging it when it is dear."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -13,21 +14,11 @@ from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, best_paths, follow, path_rewards
 from dagplan.core.schema import Schema
 from dagplan.core.sources import Dataset
-from dagplan.series.columns import (
-    BOUGHT,
-    ERROR,
-    PAID,
-    PRICE,
-    Columns,
-    column,
-    ratio,
-    seconds_into_day,
-    trailing_mean,
-    weekday,
-)
-from dagplan.series.days import DAY, FORECAST, SEVEN_DAY_MEAN, Days, day_columns
-from dagplan.series.replan import Replanner, padded_rows
+from dagplan.series.columns import BOUGHT, ERROR, PAID, PRICE, Columns, column, ratio
+from dagplan.series.days import FORECAST, SEVEN_DAY_MEAN, Days, day_columns
 from dagplan.series.episodes import Episodes, Steps
+from dagplan.series.power import from_market, generated_prices, price_files, to_midnight
+from dagplan.series.replan import Replanner, padded_rows
 from dagplan.series.task import SeriesTask
 from dagplan.series.trellis import edge_steps, trellis, with_columns
 from dagplan.tables.prices import PriceTable
@@ -43,6 +34,8 @@ ERROR_DECAY = 0.9  # an hour, in the re-planning baseline
 @dataclass(frozen=True, kw_only=True)
 class Battery(SeriesTask):
     """A graph is a calendar day, and the battery is empty at each midnight. A price is seen just before acting on it.
+
+    `path` may also be a folder with a price file for each market, all with the same column names.
 
     Args:
         capacity: MWh that can be stored.
@@ -60,6 +53,7 @@ class Battery(SeriesTask):
     test_graphs: int = 400
 
     endless: ClassVar[bool] = False
+    period: ClassVar[str] = "day"
     holding: ClassVar[str] = "charge"
     actions: ClassVar[tuple[str, str, str]] = ("discharge", "idle", "charge")
 
@@ -69,55 +63,62 @@ class Battery(SeriesTask):
         check_range(0.01, 1, efficiency=self.efficiency)
         check_range(1, MAX_GENERATED_DAYS, **{"generated days": self.train_graphs + self.val_graphs + self.test_graphs})
 
+    @property
+    def forecasts(self) -> Sequence[str]:
+        return self.known if self.path else ("forecast",)
+
     @cached_property
-    def _prices(self) -> tuple[PriceTable, Days]:
-        """The last day runs on to midnight, so that its decisions stay the same as rows are added."""
-        table = self._generated() if self.path is None else self.read()
-        step = Days(table.time).seconds
-        future = (DAY - 1 - int(seconds_into_day(table.time[-1]))) // step
-        time = np.append(table.time, table.time[-1] + step * np.arange(1, future + 1))
-        values = {name: np.append(values, np.full(future, np.nan)) for name, values in table.values.items()}
-        stamps = pa.concat_arrays([table.stamps, pa.nulls(future, table.stamps.type)])
-        return replace(table, time=time, values=values, stamps=stamps), Days(time)
-
-    def _generated(self) -> PriceTable:
-        """Hourly prices with two peaks that vary from day to day, a forecast, and errors that last some hours."""
-        days = self.train_graphs + self.val_graphs + self.test_graphs
-        time = np.datetime64("2020-01-01T00:00:00") + 3600 * np.arange(24 * days)
-        draws = np.random.default_rng(self.seed).standard_normal((days, 24, 4))
-        level, morning, evening, sun = np.repeat(trailing_mean(draws[:, :4, 0], 3), 24, axis=0).T
-        slow, fast, spike = draws[:, :, 1:].reshape(-1, 3).T
-
-        def peak(hour: float, width: float) -> np.ndarray:
-            return np.exp(-(((np.arange(len(time)) % 24 - hour) / width) ** 2))
-
-        demand = 18 * (1 + morning) * peak(8, 2.5) + 28 * (1 + evening) * peak(19, 3)
-        forecast = 35 + 20 * level + demand * np.where(weekday(time) < 5, 1, 0.5) - 14 * np.exp(sun) * peak(13, 3)
-        price = forecast + 22 * trailing_mean(slow, 8) + 2 * fast + 3 * demand * np.maximum(spike - 2, 0)
-        stamps = pa.array(time).cast(pa.large_string())
-        return PriceTable(time, stamps, {"price": price.round(2), "forecast": forecast}, np.arange(len(time)))
+    def _markets(self) -> list[tuple[PriceTable, Days]]:
+        if self.path is None:
+            tables = [generated_prices(self.train_graphs + self.val_graphs + self.test_graphs, self.seed)]
+        else:
+            tables = [self.read(file) for file in price_files(self.path)]
+            if len(tables) > 1:
+                tables = list(map(from_market, tables, (file.name for file in price_files(self.path))))
+        markets = [(table, Days(table.time)) for table in map(to_midnight, tables)]
+        if len(minutes := sorted({days.seconds / 60 for _, days in markets})) > 1:
+            raise InputError(f"The files' prices are {minutes[0]:g} and {minutes[1]:g} minutes apart. Resample to one.")
+        return markets
 
     @property
     def _hours(self) -> float:
-        return self._prices[1].seconds / 3600
+        return self._markets[0][1].seconds / 3600
+
+    def _episodes(self, table: PriceTable, days: Days) -> Episodes:
+        known = {name: table.values[name] for name in self.forecasts}
+        own = day_columns(days, table.values[self.price or "price"], known)
+        steps = Steps.of(own, {name: table.values[name] for name in self.features})
+        return Episodes(self.build, steps, table.stamps, days.starts, days.stops)
 
     def load(self) -> Dataset:
-        table, days = self._prices
-        price = table.values[self.price or "price"]
-        known = {name: table.values[name] for name in (self.known if self.path else ["forecast"])}
-        own, users = day_columns(days, price, known)
-        users |= {name: table.values[name] for name in self.features}
-        every = Episodes(self.build, Steps.of(own, users), table.stamps, days.starts, days.stops)
-        priced = np.flatnonzero(~np.logical_or.reduceat(np.isnan(price), days.starts))
-        chosen, notes = self.split(len(priced)), [self.split_rule]
+        """Each market is split by its own time."""
+        markets = [self._episodes(*market) for market in self._markets]
+        every, chosen, first = Episodes.join(markets), [], 0
+        for market in markets:
+            priced = first + np.flatnonzero(
+                ~np.logical_or.reduceat(np.isnan(market.steps.quotes[PRICE]), market.starts)
+            )
+            chosen.append({name: priced[at] for name, at in self.split(len(priced)).items()})
+            first += len(market)
+        days = {name: np.concatenate([part[name] for part in chosen]) for name in chosen[0]}
+        splits = {name: every.spanning(every.starts[at], every.stops[at]) for name, at in days.items()}
         if self.path is None:
-            parts = np.split(priced, np.cumsum([self.train_graphs, self.val_graphs]))
-            chosen = dict(zip(("train", "val", "test", "all"), [*parts, parts[-1]], strict=True))
-            notes = [f"Generated with seed {self.seed}."]
-        elif unpriced := len(every) - len(priced):
+            return self.dataset(splits | {"predict": splits["all"]}, f"Generated with seed {self.seed}.")
+        notes = [self.split_rule + f" Each of the {len(markets)} files is split by itself." * (len(markets) > 1)]
+        if unpriced := len(every) - len(days["all"]):
             notes.append(f"{unpriced:,} of the {len(every):,} days lack a price; they are planned but not scored.")
-        splits = {name: every.spanning(days.starts[priced[at]], days.stops[priced[at]]) for name, at in chosen.items()}
-        return self.dataset(splits | {"predict": every if self.path else splits["all"]}, *notes)
+        return self.dataset(splits | {"predict": every}, *notes)
+
+    def split(self, count: int) -> dict[str, np.ndarray]:
+        if self.path is not None:
+            return super().split(count)
+        train, val, test = np.split(np.arange(count), np.cumsum([self.train_graphs, self.val_graphs]))
+        return {"train": train, "val": val, "test": test, "all": test}
+
+    def table(self, graphs: Packed, paths: Paths) -> pa.Table:
+        if self.path is not None and Path(self.path).expanduser().is_dir():
+            raise InputError("A schedule is for one market. Name one file of the folder with --data.path.")
+        return super().table(graphs, paths)
 
     def known_columns(self, schema: Schema) -> list[str]:
         return [name for name in schema.names if name not in (PRICE, *self.features)]
@@ -162,7 +163,7 @@ class Battery(SeriesTask):
         paid, step = self._paid(graphs), edge_steps(graphs)
         price, mean, forecast = (np.nan_to_num(column(graphs, "step", n)) for n in (PRICE, SEVEN_DAY_MEAN, FORECAST))
         paths = {"seven_day_mean": best_paths(graphs, -paid * mean[step])}
-        if self.known or self.path is None:
+        if self.forecasts:
             paths["plan_once"] = best_paths(graphs, -paid * forecast[step])
         planner = Replanner(graphs.topology, graphs.step_ptr, step, paid)
         forecast, miss = (values[padded_rows(graphs.step_ptr)] for values in (forecast, price - forecast))
