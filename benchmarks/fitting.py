@@ -5,7 +5,7 @@ import io
 import json
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from dagplan.cli import commands
 
 SHARED_DATA = harness.HERE.parents[1] / "shared" / "data"
 SEEDS = (0, 1, 2)
+TRIPS = ("--data.horizon=2", "--data.known=[length_km, usual_minutes]")  # the view of la-trips
 
 
 class Fit(NamedTuple):
@@ -48,5 +49,5 @@ def score(name: str, *options: object) -> dict[str, Any]:
     return json.loads(out.read_text())
 
 
-def percent(fractions: Iterator[float] | Sequence[float]) -> str:
+def percent(fractions: Iterable[float]) -> str:
     return harness.spread(100 * fraction for fraction in fractions)

@@ -1,9 +1,11 @@
 """The grid benchmark: dagplan beside PyEPO, regression and the `oass` package, on the same graphs."""
 
 import itertools
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import fitting
 import harness
 import numpy as np
 
@@ -14,8 +16,9 @@ from dagplan.tasks.base import Generated
 from dagplan.tasks.grid import Grid
 
 SEEDS = range(5)
-TUNING_SEEDS = (100, 101)
+TUNING_SEED = 100
 TEST_GRAPHS = 10_000
+FLOOR = "The floor: DP on the true mean costs"
 
 Run = dict[str, Any]
 
@@ -28,16 +31,17 @@ def settings(method: str, **choices: list[Any]) -> list[Run]:
 
 LINEAR = {"hidden": [[]], "lr": [0.01, 0.03, 0.1], "epochs": [50]}
 MLP = {"hidden": [[64], [64, 64]], "lr": [0.01, 0.03], "decay": [0.03, 0.1, 0.3], "epochs": [100]}
+SMALL_MLP = MLP | {"hidden": [[64]], "decay": [0.03, 0.3], "epochs": [50]}  # for the methods that call a solver
 PEERS = {
     "Linear regression, then DP": settings("regression", **LINEAR),
     "MLP regression, then DP": settings("regression", **MLP),
     "MLP regression on log costs, then DP": settings("log regression", **MLP),
     "PyEPO SPO+, linear": settings("SPO+", **LINEAR),
-    "PyEPO SPO+, MLP": settings("SPO+", **MLP),
+    "PyEPO SPO+, MLP": settings("SPO+", **SMALL_MLP),
     "PyEPO PFYL, linear": settings("PFYL", **LINEAR, sigma=[0.3, 1.0]),
-    "PyEPO PFYL, MLP": settings("PFYL", **MLP | {"epochs": [50]}, sigma=[0.3, 1.0]),
+    "PyEPO PFYL, MLP": settings("PFYL", **SMALL_MLP, sigma=[0.3, 1.0]),
     "`oass` package, linear": settings("oass", **LINEAR, extra_function=["none", "log"]),
-    "`oass` package, MLP": settings("oass", **MLP | {"epochs": [50]}, extra_function=["none"]),
+    "`oass` package, MLP": settings("oass", **SMALL_MLP, extra_function=["none"]),
 }
 
 
@@ -67,9 +71,55 @@ def regret(paths: np.ndarray, graphs: Packed) -> np.ndarray:
 
 
 def tune(python: Path) -> dict[str, Run]:
-    """Each peer's settings with the least regret on held-out graphs of the tuning seeds."""
-    chosen, data = {}, {seed: splits(seed) for seed in TUNING_SEEDS}
-    for name, runs in PEERS.items():
-        regrets = [regret(train_peers(python, runs, seed, data[seed])["paths"], data[seed]["test"]) for seed in data]
-        chosen[name] = runs[np.mean(regrets, axis=0).argmin()]
-    return chosen
+    """Each peer's settings with the least regret on held-out graphs of a seed that is not reported."""
+    data = splits(TUNING_SEED)
+    return {
+        name: runs[regret(train_peers(python, runs, TUNING_SEED, data)["paths"], data["test"]).argmin()]
+        for name, runs in PEERS.items()
+    }
+
+
+def floor(seed: int, graphs: Packed) -> float:
+    """The relative regret of planning on the true mean costs."""
+    means = Grid(seed=seed).mean_costs(graphs.graph_features)
+    in_order = np.take_along_axis(means, graphs.edge_row.reshape(means.shape), axis=1).ravel()
+    planned, best = (path_rewards(graphs, best_paths(graphs, reward)).sum() for reward in (-in_order, None))
+    return planned / best - 1
+
+
+def main() -> None:
+    python = harness.parser(__doc__).parse_args().peers
+    chosen = tune(python)
+    regrets, seconds = defaultdict(list), defaultdict(list)
+    for seed in SEEDS:
+        data = splits(seed)
+        regrets[FLOOR].append(floor(seed, data["test"]))
+        ours = fitting.fit(
+            "--config=oass-grid",
+            f"--data.seed={seed}",
+            f"--seed_everything={seed}",
+            f"--data.test_graphs={TEST_GRAPHS}",
+        )
+        regrets["**dagplan, `oass-grid`**"].append(ours.metrics["relative_regret"])
+        seconds["**dagplan, `oass-grid`**"].append(ours.seconds)
+        peers = train_peers(python, list(chosen.values()), seed, data)
+        for name, found, curve in zip(chosen, regret(peers["paths"], data["test"]), peers["curves"], strict=True):
+            regrets[name].append(found)
+            seconds[name].append(curve[-1][0])
+        for name in ("predict_then_solve", "random"):
+            regrets[f"Baseline `{name}`"].append(ours.metrics["baseline_relative_regret"][name])
+    rows = [
+        [
+            name,
+            fitting.percent(found),
+            fitting.percent(np.subtract(found, regrets[FLOOR])),
+            f"{np.mean(seconds[name]):.1f}" if name in seconds else "",
+            ", ".join(f"{key} {value}" for key, value in chosen.get(name, {}).items() if key != "method"),
+        ]
+        for name, found in sorted(regrets.items(), key=lambda item: np.mean(item[1]))
+    ]
+    print(harness.table(["Method", "Relative regret, %", "Above the floor", "CPU s", "Tuned settings"], rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -94,6 +94,21 @@ def test_masked_and_extreme_logits_give_a_finite_gradient(extra_function):
     assert slope[0] == 0
 
 
+@given(dags(), RULES, st.sampled_from([-1000, -90, -55, 55, 90, 1000]))
+def test_adding_a_constant_to_the_logits_changes_nothing(dag, rule, shift):
+    logits = some_logits(dag).round().float()
+    plain, shifted = (oass_loss(logits + by, dag, **rule) for by in (0, shift))
+    torch.testing.assert_close((shifted, gradient(shifted, logits)), (plain, gradient(plain, logits)))
+
+
+@pytest.mark.parametrize("edges", [[[1, 0], [2, 1]], [[0, 1], [1, 3]], [[0, 1], [1, 1]], [[-1, 1], [1, 2]]])
+def test_a_graph_changed_after_it_was_built_is_refused(edges):
+    dag = dagplan.DAG([[0, 1], [1, 2]], edge_reward=[1, 2])
+    dag.edge_index = torch.tensor(edges)
+    with pytest.raises(dagplan.InputError, match="topological order"):
+        oass_loss(torch.zeros(2), dag)
+
+
 def test_half_precision_logits_lose_nothing_more():
     nodes = np.arange(100).repeat(3)
     dag = dagplan.DAG(np.stack([nodes, nodes + 1]), edge_reward=np.ones(300))

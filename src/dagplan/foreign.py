@@ -23,7 +23,9 @@ ATTRIBUTES = (
 def array(values: Any) -> np.ndarray:
     """A tensor on any device, or anything else that numpy reads, as an array."""
     if isinstance(values, torch.Tensor):
-        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+        if values.is_cpu and values.dtype is not torch.bfloat16 and not values.requires_grad:
+            return values.numpy()
+        return (values.float() if values.dtype is torch.bfloat16 else values).numpy(force=True)
     return np.asarray(values)
 
 

@@ -131,25 +131,29 @@ def to_batch(graphs: Packed) -> DAG:
     return batch
 
 
-def topology_of(dag: DAG) -> Topology:
+def _shape(dag: DAG) -> tuple[np.ndarray, np.ndarray]:
+    """`edge_index` [2, E] and `node_ptr` [G + 1]."""
     if not isinstance(dag, DAG):
         raise InputError(f"Expected a DAG or a Batch of them, not {type(dag).__name__}. See dagplan.DAG.from_data.")
-    return Topology.of(array(dag.edge_index), _node_ptr(dag))
+    store = dag._store._mapping  # Going through `dag` itself costs more than a sweep over a small graph.
+    node_ptr = array(store["ptr"]) if "ptr" in store else np.array([0, store["num_nodes"]])
+    return np.ascontiguousarray(array(store["edge_index"]), dtype=np.int64), node_ptr
 
 
-def _node_ptr(dag: DAG) -> np.ndarray:
-    return array(dag.ptr) if isinstance(dag, Batch) else np.array([0, dag.num_nodes])
+def topology_of(dag: DAG) -> Topology:
+    return Topology.of(*_shape(dag))
 
 
-def rewards_of(dag: DAG) -> tuple[np.ndarray, np.ndarray]:
-    """Edge [E] and node [N] rewards in float64, checked for size, since kernels index them blindly."""
-    store = dag._store  # Going through `dag` itself costs more than a sweep over a small graph.
-    if any(schema.sense is None for schema in (store["schema"][:1] if isinstance(dag, Batch) else [store["schema"]])):
+def arrays_of(dag: DAG) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The shape, then edge [E] and node [N] rewards in float64, checked for size since kernels index them blindly."""
+    (edge_index, node_ptr), store = _shape(dag), dag._store._mapping
+    if (store["schema"][0] if "ptr" in store else store["schema"]).sense is None:
         raise InputError("These graphs have no rewards or costs.")
-    edge, node = (np.ascontiguousarray(array(store[key]), dtype=np.float64) for key in ("edge_reward", "node_reward"))
-    if edge.shape != store["edge_index"].shape[1:] or node.shape != (_node_ptr(dag)[-1],):
+    edge = np.ascontiguousarray(array(store["edge_reward"]), dtype=np.float64)
+    node = np.ascontiguousarray(array(store["node_reward"]), dtype=np.float64)
+    if edge.ndim != 1 or edge_index.shape != (2, len(edge)) or node.shape != (node_ptr[-1],):
         raise InputError("edge_reward and node_reward must have one value for each edge and each node.")
-    return edge, node
+    return edge_index, node_ptr, edge, node
 
 
 def to_packed(dag: DAG, *, names: bool = True) -> Packed:
@@ -160,7 +164,7 @@ def to_packed(dag: DAG, *, names: bool = True) -> Packed:
     if any(other is not schema and other != schema for other in labels["schema"]):
         return join(to_packed(part) for part in dag.to_data_list())
 
-    node_ptr, edge_index = _node_ptr(dag), array(store["edge_index"])
+    edge_index, node_ptr = _shape(dag)
     topology = Topology.of(edge_index, node_ptr)
     edge_ptr, step_ptr = topology.offsets[node_ptr], np.append(0, array(store["steps"]).cumsum())
     source, target = (edge_index - np.repeat(node_ptr[:-1], np.diff(edge_ptr))).astype(np.int32)

@@ -12,7 +12,7 @@ from dagplan.core.errors import InputError, check_range
 from dagplan.core.sweeps import Topology
 from dagplan.dags import as_batch
 from dagplan.foreign import array
-from dagplan.graph import rewards_of, topology_of
+from dagplan.graph import arrays_of, topology_of
 
 
 def optimal_values(dags: Any, gamma: float = 1.0) -> Tensor:
@@ -24,7 +24,7 @@ def optimal_values(dags: Any, gamma: float = 1.0) -> Tensor:
 def expected_values(dags: Any, policy: Tensor, gamma: float = 1.0) -> Tensor:
     """[N] E(u) = sum over v of pi(v|u) (r(u,v) + gamma E(v)), differentiable in `policy` [E]."""
     topology, reward, _ = _unpack(dags, gamma)
-    return _Expectation.apply(check_per_edge("policy", policy, topology), topology, reward, float(gamma))
+    return _Expectation.apply(check_per_edge("policy", policy, len(topology.target)), topology, reward, float(gamma))
 
 
 def soft_values(dags: Any, temperature: float = 1.0) -> Tensor:
@@ -38,7 +38,9 @@ def soft_values(dags: Any, temperature: float = 1.0) -> Tensor:
 def visit_probabilities(dags: Any, policy: Tensor, gamma: float = 1.0) -> Tensor:
     """[N] the probability that `policy` [E] passes each node, discounted by gamma for each edge on the way."""
     topology = topology_of(as_batch(dags))
-    return tensor_like(sweeps.visits(topology, _doubles(check_per_edge("policy", policy, topology)), gamma), policy)
+    return tensor_like(
+        sweeps.visits(topology, _doubles(check_per_edge("policy", policy, len(topology.target))), gamma), policy
+    )
 
 
 def soft_plan(reward: Tensor, topology: Topology) -> tuple[Tensor, Tensor]:
@@ -47,7 +49,7 @@ def soft_plan(reward: Tensor, topology: Topology) -> tuple[Tensor, Tensor]:
     Returns V [N] and each edge's advantage r + V(v) - V(u) [E], which is the log of the soft policy. The difference
     is taken in float64, so it stays exact on long graphs.
     """
-    return _SoftPlan.apply(check_per_edge("reward", reward, topology), topology)
+    return _SoftPlan.apply(check_per_edge("reward", reward, len(topology.target)), topology)
 
 
 def soft_replan(tiers: Tensor, topology: Topology, horizon: int, most: int) -> Tensor:
@@ -56,14 +58,14 @@ def soft_replan(tiers: Tensor, topology: Topology, horizon: int, most: int) -> T
     `tiers` [3, E] are advantages, as `dagplan.core.replan` describes. A view takes in at most `most` edges besides
     the node's own, nearest first.
     """
-    check_per_edge("each of 3 tiers", tiers.reshape(3, -1)[0], topology)
+    check_per_edge("each of 3 tiers", tiers.reshape(3, -1)[0], len(topology.target))
     return _SoftReplan.apply(tiers, topology, min(horizon, len(topology.target)), most)
 
 
-def check_per_edge(name: str, values: Tensor, topology: Topology) -> Tensor:
-    if values.shape != topology.target.shape or not values.is_floating_point():
+def check_per_edge(name: str, values: Tensor, edges: int) -> Tensor:
+    if values.shape != (edges,) or not values.is_floating_point():
         raise InputError(
-            f"{name} must be {len(topology.target)} floats, one for each column of edge_index, "
+            f"{name} must be {edges} floats, one for each column of edge_index, "
             f"not {values.dtype} of shape {list(values.shape)}."
         )
     return values
@@ -81,7 +83,8 @@ def _doubles(values: Tensor) -> np.ndarray:
 def _unpack(dags: Any, gamma: float) -> tuple[Topology, np.ndarray, Tensor]:
     check_range(0, 1, gamma=gamma)
     dag = as_batch(dags)
-    topology, (edge_reward, node_reward) = topology_of(dag), rewards_of(dag)
+    edge_index, node_ptr, edge_reward, node_reward = arrays_of(dag)
+    topology = Topology.of(edge_index, node_ptr)
     return topology, edge_reward + node_reward[topology.target], dag.edge_reward
 
 

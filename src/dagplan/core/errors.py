@@ -38,7 +38,7 @@ def check_choice(what: str, name: str, choices: Iterable[str]) -> None:
 def check_range(least: float, most: float = float("inf"), /, **options: float | None) -> None:
     """Refuse any option that is set and lies outside [least, most]."""
     for name, value in options.items():
-        if not isinstance(value, Real | None):
+        if value is not None and not isinstance(value, (float, int, Real)):
             raise InputError(f"{name} must be a number, not {type(value).__name__}.")
         if value is not None and not least <= value <= most:
             bounds = f"at least {least:,}" if most == float("inf") else f"between {least:,} and {most:,}"

@@ -31,15 +31,23 @@ class Topology(NamedTuple):
 
 
 @kernel
+def in_order(source: np.ndarray, target: np.ndarray, nodes: int) -> bool:
+    """Whether the edges are sorted by source, and each leads on to a later one of the nodes."""
+    signs = 0  # Any fault makes a term negative. With no branch, the loops are vectorised.
+    for e in range(len(source)):
+        signs |= source[e] | target[e] | (target[e] - source[e] - 1) | (nodes - 1 - target[e])
+    later = source[1:]
+    for e in range(len(later)):
+        signs |= later[e] - source[e]
+    return signs >= 0
+
+
+@kernel
 def _fill_offsets(source: np.ndarray, target: np.ndarray, node_ptr: np.ndarray, offsets: np.ndarray) -> bool:
     nodes, edges = len(offsets) - 1, len(source)
-    faults = node_ptr[0] != 0
+    faults = node_ptr[0] != 0 or not in_order(source, target, nodes)
     for g in range(len(node_ptr) - 1):
         faults |= node_ptr[g] >= node_ptr[g + 1]
-    for e in range(edges):
-        faults |= (source[e] < 0) | (source[e] >= target[e]) | (target[e] >= nodes)
-    for e in range(edges - 1):
-        faults |= source[e] > source[e + 1]
     if faults:
         return False
     offsets[:] = 0
@@ -125,8 +133,7 @@ def below_best(offsets: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """[E] each logit less the largest at its node. A node whose logits are all -inf gets zeros: a uniform choice."""
     shifted = np.empty_like(logits)
     for u in range(len(offsets) - 1):
-        # Unsigned positions spare numba's test for negative indices, which is a third of these short loops.
-        first, last = np.uint64(offsets[u]), np.uint64(offsets[u + 1])
+        first, last = offsets[u], offsets[u + 1]
         if first < last:
             best = logits[first]
             for e in range(first, last):
@@ -134,3 +141,12 @@ def below_best(offsets: np.ndarray, logits: np.ndarray) -> np.ndarray:
             for e in range(first, last):
                 shifted[e] = 0.0 if logits[e] == best == -np.inf else logits[e] - best
     return shifted
+
+
+@kernel
+def softmax(offsets: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """[E] the policy that `logits` stand for."""
+    policy = np.exp(below_best(offsets, logits).astype(np.float64))
+    for u in range(len(offsets) - 1):
+        policy[offsets[u] : offsets[u + 1]] /= policy[offsets[u] : offsets[u + 1]].sum()
+    return policy

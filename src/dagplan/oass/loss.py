@@ -1,17 +1,17 @@
 """The OASS loss (Duan et al., CIKM 2022), for anyone's network."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from dagplan.core.coefficients import BASELINES, EXTRA_FUNCTIONS, loss_and_gradient
+from dagplan.core.coefficients import BASELINES, EXTRA_FUNCTIONS, Rule, loss_and_gradient
 from dagplan.core.errors import check_choice, check_range
 from dagplan.foreign import array
-from dagplan.graph import DAG, rewards_of, topology_of
-from dagplan.sweeps import check_per_edge, tensor_like
+from dagplan.graph import DAG, arrays_of
+from dagplan.sweeps import check_per_edge
 
 
 def oass_loss(
@@ -39,12 +39,13 @@ def oass_loss(
             exactly that of the expected return.
         entropy: The weight of the entropy bonus, in the units of the rewards.
     """
+    return _solve(logits, batch, _rule(gamma, baseline, extra_function, visit_weighting, entropy))
+
+
+@lru_cache(maxsize=8)
+def _rule(gamma: float, baseline: str, extra_function: str, visit_weighting: bool, entropy: float) -> Rule:
     check_loss_options(gamma, baseline, extra_function, entropy)
-    topology = topology_of(batch)
-    values = array(check_per_edge("logits", logits, topology))
-    values = np.ascontiguousarray(values, dtype=np.promote_types(values.dtype, np.float32))
-    options = float(gamma), baseline, extra_function, visit_weighting, float(entropy)
-    return _Solved.apply(logits, *loss_and_gradient(topology, *rewards_of(batch), values, *options))
+    return Rule(float(gamma), BASELINES.index(baseline), extra_function == "log", visit_weighting, float(entropy))
 
 
 def check_loss_options(gamma: float, baseline: str, extra_function: str, entropy: float) -> None:
@@ -55,14 +56,23 @@ def check_loss_options(gamma: float, baseline: str, extra_function: str, entropy
 
 
 class _Solved(torch.autograd.Function):
-    """Joins a loss whose gradient is already known to the autograd graph."""
+    """The sweep that finds the loss finds its gradient too."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, loss: float, gradient: np.ndarray) -> Tensor:
-        ctx.gradient = tensor_like(gradient, logits)
-        return ctx.gradient.new_tensor(loss)
+    def forward(ctx: Any, logits: Tensor, batch: DAG, rule: Rule) -> Tensor:
+        graphs = arrays_of(batch)
+        values = array(check_per_edge("logits", logits, len(graphs[2])))
+        values = np.ascontiguousarray(values, dtype=np.float32 if values.itemsize < 4 else None)
+        loss, gradient = loss_and_gradient(*graphs, values, rule)
+        ctx.gradient, result = torch.from_numpy(gradient), torch.from_numpy(np.array(loss, gradient.dtype))
+        if not logits.is_cpu:
+            ctx.gradient, result = ctx.gradient.to(logits.device), result.to(logits.device)
+        return result
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.gradient * grad, None, None
+        return ctx.gradient if grad.is_cpu and grad.item() == 1 else ctx.gradient * grad, None, None
+
+
+# `_Solved.apply` wraps this in Python for the sake of torch.func, which cannot trace a kernel anyway.
+_solve = super(torch.autograd.Function, _Solved).apply  # type: ignore[misc]
