@@ -16,7 +16,7 @@ from dagplan.observation import Observation
 from dagplan.vpn.dag_model import DagModel
 from dagplan.vpn.learning import Decisions, Experience, decide, joined, search
 from dagplan.vpn.maze_model import MazeModel
-from dagplan.vpn.planner import Level, best_lines
+from dagplan.vpn.planner import Level, best_few, best_lines
 
 
 class Actor(NamedTuple):
@@ -40,16 +40,21 @@ def plan_edges(model: DagModel, seen: Observation, nodes: Tensor, actor: Actor) 
     return q, joined(decisions)
 
 
-def walk(model: DagModel, seen: Observation, reward: Tensor, actor: Actor) -> tuple[Tensor, Experience]:
-    """Q_d [E], and an episode from every node that has an action. Where episodes meet they go on together.
+def walk(model: DagModel, seen: Observation, reward: Tensor, actor: Actor) -> tuple[Tensor, Experience, Experience]:
+    """Q_d [E], an episode from every node that has an action, and a second that begins with another, if there is one.
 
-    Of `reward` [E], only that of the edges taken is read.
+    Where episodes meet they go on together. Of `reward` [E], only that of the edges taken is read.
     """
     nodes = nodes_with(seen, 1)
     q, decisions = plan_edges(model, seen, nodes, actor)
     row = torch.full_like(seen.batch, -1).index_copy(0, nodes, torch.arange(len(nodes), device=nodes.device))
-    paid = reward[decisions.action]
-    return q, Experience(decisions, paid, torch.ones_like(paid), row[seen.edge_index[1, decisions.action]])
+    other = best_few(torch.rand_like(q).index_fill(0, decisions.action, -1.0), seen.edge_index[0], 1)
+
+    def taking(edges: Tensor) -> Experience:
+        paid = reward[edges]
+        return Experience(decisions._replace(action=edges), paid, torch.ones_like(paid), row[seen.edge_index[1, edges]])
+
+    return q, taking(decisions.action), taking(other)
 
 
 def explore(model: MazeModel, mazes: Mazes, stochastic: bool, actor: Actor) -> tuple[Episodes, Experience]:

@@ -55,6 +55,10 @@ class Experience(NamedTuple):
     steps: Tensor
     following: Tensor  # the row of the next decision, or -1 where the episode ended
 
+    def returns(self, values: Tensor, gamma: float) -> Tensor:
+        """[S] each action's reward, plus the discounted entry of `values` [S] for the decision that follows it."""
+        return self.reward + (self.following >= 0) * gamma**self.steps * values[self.following]
+
 
 def decide(roots: Level, epsilon: float = 0.0) -> Decisions:
     """Epsilon-greedy on Q_d, at roots that all have an action."""
@@ -71,10 +75,10 @@ def n_step_targets(experience: Experience, n: int, gamma: float) -> Tensor:
 
     A return stops short at an exploring action, since what follows that says little about the greedy policy's value.
     """
-    (_, greedy, planned), reward, steps, following = experience
-    discount, target = (following >= 0) * gamma**steps, planned
+    _, greedy, planned = experience.decisions
+    target = planned
     for _ in range(n):
-        target = (reward + discount * target[following]).where(greedy, planned)
+        target = experience.returns(target, gamma).where(greedy, planned)
     return target
 
 
@@ -102,6 +106,19 @@ def prediction_losses(model: Model, states: Any, experience: Experience, target:
         "steps": huber_loss(predicted.steps[goes_on], experience.steps[acted][goes_on], reduction="sum"),
         "end": binary_cross_entropy_with_logits(predicted.goes_on, goes_on.float(), reduction="sum"),
     }
+
+
+def contrast_loss(model: Model, states: Any, pair: Sequence[Experience], target: Tensor, gamma: float) -> Tensor:
+    """The summed Huber loss on Q_1(s, a) - Q_1(s, b), from two tries at each of the S `states`.
+
+    Both tries are made in the same graph, so the luck that they share cancels. In a value it can far outweigh what a
+    choice changes.
+    """
+    errors = []
+    for tried in pair:
+        after, outcome = model.step(states, tried.decisions.action)
+        errors.append(outcome.reward + outcome.discount(gamma) * model.value(after) - tried.returns(target, gamma))
+    return huber_loss(errors[0], errors[1], reduction="sum")
 
 
 def expand(model: Model, gamma: float, states: Any) -> Children:

@@ -18,15 +18,17 @@ from dagplan.collect.records import Plans
 from dagplan.core.errors import InputError, check_range
 from dagplan.core.packed import Packed
 from dagplan.core.sweeps import optimum
+from dagplan.data.base import DataModule
 from dagplan.encoders import check_encoder
 from dagplan.graph import DAG, to_packed
 from dagplan.metrics import Results
 from dagplan.observation import Layout
 from dagplan.optimising import TrainedPolicy
+from dagplan.paths import Path
 from dagplan.regression import Examples
 from dagplan.vpn.acting import Actor, explore, nodes_with, plan_edges, play_traced, walk
 from dagplan.vpn.dag_model import DagModel
-from dagplan.vpn.learning import Experience, n_step_targets, prediction_losses
+from dagplan.vpn.learning import Experience, contrast_loss, n_step_targets, prediction_losses
 from dagplan.vpn.maze_model import MazeModel
 
 DEEPEST, WIDEST = 20, 2048  # levels and lines of one plan
@@ -48,6 +50,7 @@ class Lesson(NamedTuple):
 
     states: Any  # as the trained network encodes them
     experience: Experience
+    second_try: Experience | None  # from the same states, beginning with other actions
     exact: Tensor | None  # [S] the optimal values, if they are to be the targets
     encoder_loss: Tensor | float
     outputs: dict[str, Any]  # for `batch_scores`
@@ -74,6 +77,7 @@ class VPN(TrainedPolicy):
         target_rate: How far the target network moves towards the trained one at each step.
         exact_values: Take value targets from dynamic programming on the true rewards, and not from experience.
         regression: Weight of the encoder's own losses, such as that on its reward estimates.
+        contrast: On DAGs, weight of the loss on the difference between two actions that are tried at the same node.
     """
 
     kind = "VPN"
@@ -98,6 +102,7 @@ class VPN(TrainedPolicy):
         target_rate: float = 0.1,
         exact_values: bool = False,
         regression: float = 1.0,
+        contrast: float = 5.0,
     ) -> None:
         super().__init__(learning_rate, weight_decay)
         check_encoder(encoder, width)
@@ -106,7 +111,7 @@ class VPN(TrainedPolicy):
         check_range(0, 1, epsilon=epsilon)
         check_range(1e-3, 1, gamma=gamma)
         check_range(1e-6, 1, target_rate=target_rate)
-        check_range(0, regression=regression)
+        check_range(0, regression=regression, contrast=contrast)
         if min(branching, default=1) < 1 or math.prod(branching[: max(depth, training_depth or 1) - 1]) > WIDEST:
             raise InputError(
                 f"branching must keep at least 1 action at each level and at most {WIDEST:,} lines in all, "
@@ -143,8 +148,11 @@ class VPN(TrainedPolicy):
         super().setup(stage)
         if self.in_mazes != self.data.rules.played:
             raise InputError("A model that was trained on mazes plays only mazes, and any other plans only on DAGs.")
-        if stage == "fit" and self.in_mazes and self.game.stochastic and self.hparams["exact_values"]:
+
+    def adapt(self, data: DataModule) -> None:
+        if self.hparams["exact_values"] and data.rules.played and cast(Game, data.rules).stochastic:
             raise InputError("Stochastic Collect has no exact values; leave exact_values off.")
+        super().adapt(data)
 
     # Planning
 
@@ -152,10 +160,17 @@ class VPN(TrainedPolicy):
         branching = [*self.hparams["branching"], *[1] * DEEPEST]
         return Actor(branching[: depth or self.hparams["depth"]], self.hparams["gamma"], epsilon)
 
-    def scores(self, graphs: Packed) -> Tensor:
-        """[E] Q_d, less a constant for each source; -inf for an edge that the plan dropped at its first level."""
+    def _refuse_if_in_mazes(self) -> None:
         if self.in_mazes:
             raise InputError("This model was trained on mazes, so it plans on no DAG. See its method `play`.")
+
+    def plan(self, dags: Any, *, sample: bool = False, seed: int | None = None) -> list[Path]:
+        self._refuse_if_in_mazes()
+        return super().plan(dags, sample=sample, seed=seed)
+
+    def scores(self, graphs: Packed) -> Tensor:
+        """[E] Q_d, less a constant for each source; -inf for an edge that the plan dropped at its first level."""
+        self._refuse_if_in_mazes()
         seen = self.observe(graphs)
         return plan_edges(self.network, seen, nodes_with(seen, 2), self._actor())[0]
 
@@ -193,20 +208,24 @@ class VPN(TrainedPolicy):
         if targets is None:
             targets = n_step_targets(lesson.experience, options["return_steps"], options["gamma"])
         losses = prediction_losses(self.network, lesson.states, lesson.experience, targets, unroll)
-        return self.step_outputs(sum(losses.values()) + options["regression"] * lesson.encoder_loss, **lesson.outputs)
+        loss = sum(losses.values()) + options["regression"] * lesson.encoder_loss
+        if lesson.second_try is not None and options["contrast"]:
+            pair = lesson.experience, lesson.second_try
+            loss = loss + options["contrast"] * contrast_loss(self.network, lesson.states, pair, targets, actor.gamma)
+        return self.step_outputs(loss, **lesson.outputs)
 
     def _walk_dags(self, graphs: Packed, actor: Actor, unroll: int) -> Lesson:
         seen = self.observe(graphs)
         states = self.network.encode(seen, nodes_with(seen, 1), unroll)
         shaped = graphs.reward / self.observer.reward_scale.item() + states.scene.shaping
         with torch.no_grad():
-            q, experience = walk(self.target, seen, torch.from_numpy(shaped).float().to(self.device), actor)
+            q, experience, second_try = walk(self.target, seen, torch.from_numpy(shaped).float().to(self.device), actor)
         exact = None
         if self.hparams["exact_values"]:
             values = optimum(graphs.topology.offsets, graphs.topology.target, shaped, actor.gamma)
             exact = torch.from_numpy(values).float().to(self.device)[states.node]
         own = states.sight.encoding.own_loss(self.scaled_rewards(graphs))
-        return Lesson(states, experience, exact, own, {"scores": q})
+        return Lesson(states, experience, second_try, exact, own, {"scores": q})
 
     def _play_mazes(self, graphs: Packed, actor: Actor) -> Lesson:
         mazes, encode = to_mazes(graphs), self.network.encode
@@ -216,7 +235,7 @@ class VPN(TrainedPolicy):
         if self.hparams["exact_values"]:
             exact = torch.from_numpy(exact_values(mazes, episodes, actor.gamma)).float().to(self.device)
         states = encode(encode.survey(mazes), episodes.before)
-        return Lesson(states, experience, exact, 0.0, {"reward": float(episodes.scores.mean())})
+        return Lesson(states, experience, None, exact, 0.0, {"reward": float(episodes.scores.mean())})
 
     def batch_scores(self, batch: DAG, outputs: Mapping[str, Any]) -> dict[str, float]:
         return {"reward": outputs["reward"]} if self.in_mazes else super().batch_scores(batch, outputs)

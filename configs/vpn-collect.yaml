@@ -1,0 +1,11 @@
+# VPN on the deterministic Collect maze, from its own experience alone. It needs no data.
+method: vpn
+data:
+  task: collect
+  batch_size: 64
+model:
+  training_depth: 1
+trainer:
+  max_steps: 2000
+  val_check_interval: 1000
+  num_sanity_val_steps: 0
