@@ -101,8 +101,8 @@ class VPN(TrainedPolicy):
         epsilon: float = 0.15,
         target_rate: float = 0.1,
         exact_values: bool = False,
-        regression: float = 1.0,
-        contrast: float = 5.0,
+        regression: float = 4.0,
+        contrast: float = 30.0,
     ) -> None:
         super().__init__(learning_rate, weight_decay)
         check_encoder(encoder, width)
