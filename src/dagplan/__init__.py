@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from dagplan.oass.loss import oass_loss
     from dagplan.oass.module import OASS
     from dagplan.paths import solve
-    from dagplan.pretrained import load_pretrained
     from dagplan.sweeps import expected_values, optimal_values
     from dagplan.tasks import register_task
     from dagplan.vpn.module import VPN
+    from dagplan.zoo.cards import list_pretrained
+    from dagplan.zoo.export import export_model
+    from dagplan.zoo.loading import load_pretrained
 
 # Each is imported on first use: torch and Lightning take seconds, and `dagplan solve` needs neither.
 _HOMES = {
@@ -28,7 +30,9 @@ _HOMES = {
     "PathRewardLogger": "callbacks",
     "TaskDataModule": "data.modules",
     "expected_values": "sweeps",
-    "load_pretrained": "pretrained",
+    "export_model": "zoo.export",
+    "list_pretrained": "zoo.cards",
+    "load_pretrained": "zoo.loading",
     "oass_loss": "oass.loss",
     "optimal_values": "sweeps",
     "read_dags": "dags",
@@ -45,6 +49,8 @@ __all__ = [
     "PathRewardLogger",
     "TaskDataModule",
     "expected_values",
+    "export_model",
+    "list_pretrained",
     "load_pretrained",
     "oass_loss",
     "optimal_values",

@@ -1,8 +1,8 @@
 """The checkpoint format, and reading and writing it safely."""
 
+import io
 import os
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,22 +13,20 @@ from dagplan.core.errors import InputError
 from dagplan.core.files import atomic_path
 from dagplan.core.schema import LEVELS, Column, Schema
 from dagplan.core.view import View
+from dagplan.zoo.cards import check_hash, find_checkpoint
 
 FORMAT_VERSION = 1
 
 
 def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A dagplan checkpoint from a local file, as tensors and plain data. Nothing that it names is imported or run."""
-    if not Path(path).is_file():
-        raise InputError(f"There is no checkpoint file at {path}.")
+    """A checkpoint from a file or the zoo, as tensors and plain data. Nothing that it names is imported or run."""
+    path = find_checkpoint(path)
+    check_hash(path, contents := path.read_bytes())
     try:
-        with open(path, "rb") as file:
-            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
-    except PermissionError:
-        raise
+        checkpoint = torch.load(io.BytesIO(contents), map_location="cpu", weights_only=True)
     except Exception:  # torch raises half a dozen types for a damaged file.
         raise InputError(
-            f"{path} is not a dagplan checkpoint: it is truncated or damaged, or holds more than tensors and plain data."
+            f"{path} is not a dagplan checkpoint: it is truncated or damaged, or holds more than plain data."
         ) from None
     check_format(checkpoint, str(path))
     return checkpoint
@@ -46,6 +44,11 @@ def check_format(checkpoint: Any, name: str) -> None:
     needed = {"state_dict": checkpoint, "hyper_parameters": checkpoint, "columns": header, "view": header}
     if lacking := [key for key, holder in needed.items() if not isinstance(holder.get(key), dict)]:
         raise InputError(f"{name} is a damaged checkpoint: it has no {lacking[0]}.")
+
+
+def check_resumable(checkpoint: dict[str, Any]) -> None:
+    if "optimizer_states" not in checkpoint:
+        raise InputError("This checkpoint holds a model and no run to resume. To fine-tune it, use --pretrained.")
 
 
 def write_header(model: str, schema: Schema, view: View) -> dict[str, Any]:

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dagplan.core.conform import conform
-from dagplan.core.errors import InputError, listing
 from dagplan.core.jit import kernel
 from dagplan.core.packed import Packed
 from dagplan.core.schema import LEVELS, Column, Schema
@@ -18,6 +17,19 @@ from dagplan.core.view import Horizon, View
 from dagplan.foreign import array
 
 MAX_CATEGORIES = 256  # for each column; rarer ones read as missing
+
+
+@dataclass(frozen=True)
+class Channel:
+    """One channel of a tensor in an `Observation`. Fine-tuning matches weights by these."""
+
+    VALUE: ClassVar[int] = 0
+    MISSING: ClassVar[int] = 1
+
+    tensor: str
+    column: str
+    part: int | str  # VALUE, MISSING or a category
+    end: str = ""  # "source" or "target", where an edge reads a node's channel
 
 
 class Layout(NamedTuple):
@@ -37,6 +49,21 @@ class Layout(NamedTuple):
     def tiers(self) -> tuple[int, int, int]:
         """The widths of `Observation.tiers`."""
         return self.edge_known + 2 * self.node_known + self.graph, self.edge_local + self.node_local, self.node_local
+
+    def channels(self, tensor: str, end: str = "") -> list[Channel]:
+        """The channels of one of the tensors, such as "edge_known"."""
+        columns = _columns_in(tensor, self.schema, self.view).values()
+        parts: list[tuple[str, int | str]] = [("", Channel.VALUE)] * (tensor in _FLAGGED)
+        parts += [(c.name, part) for part in (Channel.VALUE, Channel.MISSING) for c in columns if c.categories is None]
+        parts += [(c.name, label) for c in columns for label in c.categories or ()]
+        return [Channel(tensor, column, part, end) for column, part in parts]
+
+    @property
+    def tier_channels(self) -> tuple[list[Channel], list[Channel], list[Channel]]:
+        """The channels of `Observation.tiers`."""
+        of = self.channels
+        known = of("edge_known") + of("node_known", "source") + of("node_known", "target") + of("graph")
+        return known, of("edge_local") + of("node_local", "source"), of("node_local", "target")
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,9 +106,7 @@ class Observer(nn.Module):
         self.schema, self.view = schema, view
         self.scalers = nn.ModuleDict()
         for name in Layout._fields[:-2]:
-            level, local = name.partition("_")[0], name.endswith("local")
-            columns = {i: c for i, c in enumerate(schema.columns(level)) if view.knows(level, c.name) != local}
-            self.scalers[name] = Scaler(level, columns)
+            self.scalers[name] = Scaler(name.partition("_")[0], _columns_in(name, schema, view))
         self.register_buffer("reward_scale", torch.ones(()))
 
     @property
@@ -95,17 +120,16 @@ class Observer(nn.Module):
     def fit(self, sample: Packed) -> None:
         sample = conform(sample, self.schema)
         for scaler in self._scalers().values():
-            scaler.fit(_own_features(sample, scaler.level))
+            scaler.fit(own_features(sample, scaler.level))
         self.reward_scale.fill_(decision_scale(sample))
 
-    def change_view(self, view: View) -> None:
-        """Take another horizon. The known columns are built into the weights."""
-        columns = [(level, column.name) for level in LEVELS for column in self.schema.columns(level)]
-        if odd := [name for level, name in columns if view.knows(level, name) != self.view.knows(level, name)]:
-            raise InputError(
-                f"The model was trained with {self.view}. It cannot change whether these are known: {listing(odd)}."
-            )
-        self.view = view
+    def numbers(self) -> dict[tuple[str, str], tuple["Scaler", int]]:
+        """Where each column of numbers, by (level, name), has its scaling."""
+        return {
+            (scaler.level, self.schema.columns(scaler.level)[column].name): (scaler, i)
+            for scaler in self._scalers().values()
+            for i, column in enumerate(scaler.numbers)
+        }
 
     def forward(self, graphs: Packed) -> Observation:
         graphs = conform(graphs, self.schema)
@@ -136,6 +160,12 @@ class Observer(nn.Module):
 
 
 _FLAGGED = ("edge_known", "node_known")
+
+
+def _columns_in(tensor: str, schema: Schema, view: View) -> dict[int, Column]:
+    """The columns that make up one tensor of an `Observation`, by their position in the schema."""
+    level, local = tensor.partition("_")[0], tensor.endswith("local")
+    return {i: c for i, c in enumerate(schema.columns(level)) if view.knows(level, c.name) != local}
 
 
 class Scaler(nn.Module):
@@ -202,7 +232,7 @@ def training_schema(sample: Packed) -> Schema:
     levels = {}
     for level in LEVELS:
         columns = []
-        for column, values in zip(sample.schema.columns(level), _own_features(sample, level).T, strict=True):
+        for column, values in zip(sample.schema.columns(level), own_features(sample, level).T, strict=True):
             if column.categories is not None:
                 codes, counts = np.unique(values[~np.isnan(values)], return_counts=True)
                 kept = np.sort(codes[np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]])
@@ -222,7 +252,7 @@ def decision_scale(sample: Packed) -> float:
     return float(np.median(wrong) if len(wrong) else size or 1.0)
 
 
-def _own_features(graphs: Packed, level: str) -> np.ndarray:
+def own_features(graphs: Packed, level: str) -> np.ndarray:
     """The features of the user's own rows, without those of added nodes and edges."""
     features = getattr(graphs, f"{level}_features")
     return features[getattr(graphs, f"{level}_row") >= 0] if level in ("edge", "node") else features

@@ -33,7 +33,12 @@ class TrainedPolicy(Policy):
             {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": self.weight_decay},
             {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
         ]
-        return torch.optim.AdamW(groups, lr=self.learning_rate, foreach=True)
+        # A fused optimiser would undo fp16's loss scaling only after the gradient has been clipped.
+        return torch.optim.AdamW(groups, lr=self.learning_rate, fused=not self._scales_loss)
+
+    @property
+    def _scales_loss(self) -> bool:
+        return getattr(self.trainer.precision_plugin, "scaler", None) is not None
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         position, progress = self.data.position, self.data.progress(self.data.position)
@@ -55,11 +60,11 @@ class TrainedPolicy(Policy):
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: Any = None, *args: Any, **kwargs: Any
     ) -> None:
-        norm = torch.nn.utils.clip_grad_norm_(self.parameters(), gradient_clip_val or MAX_GRADIENT_NORM, foreach=True)
-        overflow_is_routine = getattr(self.trainer.precision_plugin, "scaler", None) is not None
+        trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        norm = torch.nn.utils.clip_grad_norm_(trained, gradient_clip_val or MAX_GRADIENT_NORM, foreach=True)
         if not self._loss.isfinite():
             raise self._diverged(f"The loss is {self._loss.item()}")
-        if not (overflow_is_routine or norm.isfinite()):
+        if not (self._scales_loss or norm.isfinite()):  # With fp16 an overflow is routine.
             raise self._diverged("The gradient is not finite")
 
     def _diverged(self, what: str) -> Diverged:

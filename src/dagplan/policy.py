@@ -10,9 +10,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
 from dagplan import checkpoint as checkpoints
+from dagplan import finetuning
 from dagplan.baselines import regression_paths
 from dagplan.core.errors import InputError, check_choice, listing
 from dagplan.core.packed import Packed
@@ -38,6 +40,10 @@ class Policy(L.LightningModule):
     def __init__(self) -> None:
         super().__init__()
         self.built = False
+        self.freeze_encoder = False  # whether `fit` leaves the encoder's weights as they are
+        self.refit_scaling = False  # whether the next `fit` scales a trained model to its data again
+        self.changes: list[str] = []  # which columns fine-tuning kept, added and dropped
+        self._adapted_to: object = None
         self.report: Report | None = None  # from the latest validation or test
         self._tally = Tally()
 
@@ -120,21 +126,47 @@ class Policy(L.LightningModule):
             self.adapt(self.data)
             self.train()
 
+    def configure_model(self) -> None:
+        for name, module in self.named_modules():
+            if self.freeze_encoder and name.rpartition(".")[2] in ("encoder", "encode"):
+                module.requires_grad_(False)
+
     def adapt(self, data: DataModule) -> None:
-        """Size and scale a new model to the training graphs, or check that a trained one suits them."""
+        """Size and scale a new model to the training graphs, or carry a trained one over to them."""
         sample, view = data.training_sample(), data.training_view()
+        if self._adapted_to is data.reading_token:
+            return
 
         def examples() -> Iterator[tuple[Observation, Tensor]]:
             return ((self.observe(chunk), self.scaled_rewards(chunk)) for chunk in sample.chunks(20_000))
 
+        afresh = self.refit_scaling or not self.built
         with torch.no_grad():
-            if not self.built:
+            if self.built:
+                self._carry_over(sample, view)
+            else:
                 self.build(training_schema(sample), view)
                 self.observer.fit(sample)
+            if afresh:
                 self.prime(examples())
-            else:
-                self.observer.change_view(view)
             self.baseline.fit(examples())
+        self.refit_scaling, self._adapted_to = False, data.reading_token
+
+    def _carry_over(self, sample: Packed, view: View) -> None:
+        old, modules, weights = self.observer, dict(self._modules), finetuning.Weights.of(self)
+        schema = finetuning.merged_schema(old.schema, training_schema(sample))
+        try:
+            self.build(schema, View.of(schema, view.horizon, view.known))
+            self.observer.fit(sample)
+            if not self.refit_scaling:
+                finetuning.keep_scaling(old, self.observer, sample)
+            woken = finetuning.idle_channels(old) - finetuning.idle_channels(self.observer)
+            finetuning.transplant(weights, finetuning.Weights.of(self), woken)
+        except InputError:
+            self._modules.update(modules)
+            raise
+        self.changes = finetuning.changes(old, self.observer)
+        rank_zero_info("\n".join(["Fine-tuning. The model's columns:", *self.changes]))
 
     def build(self, schema: Schema, view: View) -> None:
         self.observer = Observer(schema, view)
@@ -195,15 +227,20 @@ class Policy(L.LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         header = checkpoint.setdefault("dagplan", {})
         header |= checkpoints.write_header(self.kind, self.schema, self.view)
+        header["freeze_encoder"] = self.freeze_encoder
         header["data"] = checkpoints.plain(self.data.settings())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.check_format(checkpoint, "The file")
         schema, view = checkpoints.read_header(checkpoint["dagplan"])
-        if self.built and self.trainer.state.fn == "fit" and view != self.view:
-            raise InputError(f"A run must resume with the view that it had ({view}), not with {self.view}.")
+        if self.built and self.trainer.state.fn == "fit":
+            checkpoints.check_resumable(checkpoint)
+            if not view.same(self.view):
+                raise InputError(f"A run must resume with the view that it had ({view}), not with {self.view}.")
+            self.freeze_encoder = checkpoint["dagplan"].get("freeze_encoder") is True
         if not self.built or (schema, view) != (self.schema, self.view):
             self.build(schema, view)
+        self.configure_model()
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -215,12 +252,15 @@ class Policy(L.LightningModule):
         return cls.from_checkpoint(checkpoints.read_checkpoint(checkpoint_path), **overrides).to(map_location or "cpu")
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: dict[str, Any], **overrides: Any) -> Self:
+    def from_checkpoint(
+        cls, checkpoint: dict[str, Any], *, freeze_encoder: bool = False, refit_scaling: bool = False, **overrides: Any
+    ) -> Self:
         check_choice(f"model for {cls.__name__} to load", checkpoint["dagplan"].get("model"), [cls.kind])
         options = checkpoint["hyper_parameters"] | overrides
         for option in options:
             check_choice("model option", option, inspect.signature(cls).parameters)
         model = cls(**options)
+        model.freeze_encoder, model.refit_scaling = freeze_encoder, refit_scaling
         model.build(*checkpoints.read_header(checkpoint["dagplan"]))
         try:
             model.load_state_dict(checkpoint["state_dict"])

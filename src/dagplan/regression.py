@@ -1,7 +1,7 @@
 """Least-squares estimates of each edge's reward: the baselines' model, and where the lookahead starts."""
 
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import accumulate, chain, product
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +29,8 @@ class LinearRewards(nn.Module):
         products = layout.edge_known * layout.graph
         self.products = products if products <= MAX_PRODUCTS else 0
         self.widths = list(accumulate(layout.tiers, initial=1 + self.products))[1:]
+        pairs = list(product(layout.channels("edge_known"), layout.channels("graph"))) if self.products else []
+        self.input_channels = {"weight": ["constant", *pairs, *chain(*layout.tier_channels)]}
         self.register_buffer("weight", torch.zeros(self.widths[-1], 3))
         self.register_buffer("error", torch.ones(3))
 

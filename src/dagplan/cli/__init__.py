@@ -12,6 +12,8 @@ COMMANDS = {
     "test": "Score a model on the test split, beside the baselines and the optimum.",
     "predict": "Write a model's paths. The graphs need no rewards.",
     "solve": "Write the exact best paths. It needs no model.",
+    "zoo": "List the pretrained models.",
+    "export": "Turn a run's checkpoint into a slim model with a card.",
 }
 HELP = f"""usage: dagplan COMMAND [options]
 
@@ -23,6 +25,7 @@ commands:
 examples:
   dagplan fit --config oass-routing
   dagplan fit --config oass --data.path trips/ --data.horizon 2 --data.known "[length_km]" --run_dir runs/trips
+  dagplan fit --pretrained oass-routing --data.path trips/ --data.horizon 2
   dagplan predict --pretrained runs/trips/best.ckpt --data.path new/ --out paths.csv
   dagplan solve trips/ --out best.csv
 
@@ -41,6 +44,10 @@ def main(args: Sequence[str] | None = None) -> int:
             from dagplan.cli.solve import solve
 
             solve(options)
+        elif command in ("zoo", "export"):
+            from dagplan.cli import zoo
+
+            getattr(zoo, command)(options)
         else:
             from dagplan.cli.commands import run
 

@@ -43,7 +43,7 @@ NOISE = (
 
 
 def run(command: str, args: Sequence[str]) -> None:
-    with _quiet():
+    with quiet():
         try:
             Command(CommandLine(command, args)).run()
         except MisconfigurationException as error:
@@ -51,7 +51,7 @@ def run(command: str, args: Sequence[str]) -> None:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
@@ -96,6 +96,8 @@ class Command:
         if self.name == "fit":
             self.model.adapt(self.data)
         self.say(*self.data.describe(self.model.view))
+        if self.model.changes and not self.cli.settings.resuming:
+            self.say("Fine-tuning. The model's columns:", *self.model.changes)
 
         with ExitStack() as stack:
             if self.folder is not None and leads:
@@ -133,7 +135,7 @@ class Command:
             validated = len(self.data.graphs("val")) and trainer.limit_val_batches
             why = "the best on the validation split" if validated else "the last: nothing was validated"
             self.say(f"Model: {saver.best}, from step {saver.best_step} ({why})")
-        self.data.split = self.data.split or next(s for s in ("test", "val", "train") if len(self.data.graphs(s)))
+        self.data.split = self.data.split or self.data.fairest_split()
         self.score("test")
 
     def score(self, stage: str) -> None:
@@ -160,6 +162,7 @@ class Command:
             callbacks.append(PathRewardLogger(self.folder.path))
         if self.name == "fit" and self.folder is not None:
             record = {"run": self.folder.id, "recipe": {key: self.config[key] for key in RECIPE}}
+            record["parent"] = self.cli.settings.parent
             self.saver = RunCheckpoints(self.folder.path, self.config.save_every_seconds, record)
             callbacks.append(self.saver)
         if options["logger"] in (None, True):

@@ -11,7 +11,7 @@ from dagplan.cli import COMMANDS
 from dagplan.cli.settings import Settings
 from dagplan.core.errors import InputError, check_choice, suggestion
 from dagplan.data.modules import GraphDataModule, TaskDataModule
-from dagplan.pretrained import MODELS, model_class
+from dagplan.zoo.loading import MODELS, model_class
 
 TRAINER_DEFAULTS = {
     "accelerator": "cpu",
@@ -70,7 +70,11 @@ class CommandLine(LightningCLI):
         add = parser.add_argument
         method = self._model_class.kind.lower()  # type: ignore[union-attr]
         add("--method", type=str, default=method, help="oass or vpn; give it with --help to see its options.")
-        add("--pretrained", type=str | None, help="A checkpoint whose model, and settings, to start from.")
+        add("--pretrained", type=str | None, help="A zoo name or a checkpoint, whose model and settings to start from.")
+        if self.command == "fit":
+            switch = {"type": bool, "default": False, "nargs": "?", "const": True}
+            add("--freeze_encoder", **switch, help="Fine-tune all but the encoder.")
+            add("--refit_scaling", **switch, help="Fine-tune on data in other units: scale the model to it again.")
         add("--ckpt_path", type=str | None, help="A checkpoint whose run to resume.")
         add("--run_dir", type=str | None, help="The run's folder. For fit, by default a new one under runs/.")
         add("--out", type=str | None, help="Where to write the paths (CSV or Parquet) or the metrics (JSON).")
@@ -114,14 +118,17 @@ class CommandLine(LightningCLI):
 
     def _model(self, options: dict[str, Any]) -> Any:
         kind: Any = self._model_class
+        tuning = {key: True for key in ("freeze_encoder", "refit_scaling") if self.config.get(key)}
         if (checkpoint := self.settings.checkpoint) is None:
+            if tuning:
+                raise InputError(f"--{next(iter(tuning))} is for fine-tuning: give --pretrained too.")
             if self.command != "fit":
-                raise InputError(f"{self.command} needs a trained model: give --pretrained and a checkpoint's path.")
+                raise InputError(f"{self.command} needs a trained model: give --pretrained MODEL. See dagplan zoo.")
             return kind(**options)
         changed = [key for key, value in checkpoint["hyper_parameters"].items() if options.get(key) != value]
         if self.settings.resuming and changed:
             raise InputError(f"A resumed run keeps its model.{changed[0]}. To change it, fine-tune with --pretrained.")
-        return kind.from_checkpoint(checkpoint, **options)
+        return kind.from_checkpoint(checkpoint, **options, **tuning)
 
 
 def _options(section: Namespace) -> dict[str, Any]:

@@ -13,13 +13,15 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from dagplan.checkpoint import read_checkpoint
+from dagplan.checkpoint import check_resumable, read_checkpoint
 from dagplan.core.errors import InputError, suggestion
+from dagplan.core.files import shipped
 from dagplan.tasks import task_class
 from dagplan.tasks.base import Task
 
-PACKAGE = Path(__file__).parents[1]
-CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parents[1] / "configs"
+CONFIGS = shipped("configs")
+# A price task's options that name the columns of one file.
+PRICE_COLUMNS = tuple(f"data.{key}" for key in ("price", "bid", "ask", "known", "features", "time", "date_format"))
 
 # What a checkpoint may say about its run. None of these can name code.
 RECIPE = (
@@ -31,10 +33,10 @@ RECIPE = (
 
 
 def config_path(name: str) -> Path:
-    shipped = {path.stem: path for path in sorted(CONFIGS.glob("*.yaml"))}
-    if name in shipped or Path(name).is_file():
-        return shipped.get(name, Path(name))
-    raise InputError(f"--config {name} is neither a file nor a shipped config. {suggestion(name, shipped)}")
+    named = {path.stem: path for path in sorted(CONFIGS.glob("*.yaml"))}
+    if name in named or Path(name).is_file():
+        return named.get(name, Path(name))
+    raise InputError(f"--config {name} is neither a file nor a shipped config. {suggestion(name, named)}")
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -70,6 +72,10 @@ class Settings:
             raise InputError("Give --pretrained to start a new run from a model, or --ckpt_path to resume; not both.")
         self.resuming = command == "fit" and bool(resumed)
         self.checkpoint = read_checkpoint(resumed or pretrained) if resumed or pretrained else None
+        self.parent = pretrained and "/".join(Path(pretrained).parts[-2:])  # the model that this run fine-tunes
+        if self.resuming and self.checkpoint is not None:
+            check_resumable(self.checkpoint)
+            self.parent = self.checkpoint["dagplan"].get("parent")
         self.stored = {} if self.checkpoint is None else self._stored(command, self.checkpoint)
 
         task, path = ((self.stored | self.stated).get(key) for key in ("data.task", "data.path"))
@@ -79,6 +85,8 @@ class Settings:
             self.task = None  # A task of generated graphs gives way to the user's tables.
         if self.stored.get("data.task") != (self.task and task):
             self.stored = {key: value for key, value in self.stored.items() if not key.startswith("data.")}
+        elif self.task is not None and (path is None or self.stated.keys() & PRICE_COLUMNS[:3]):
+            self.stored = {key: value for key, value in self.stored.items() if key not in PRICE_COLUMNS}
 
     @staticmethod
     def _task_options(task: type[Task]) -> list[str]:

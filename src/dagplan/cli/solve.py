@@ -1,24 +1,21 @@
 """`dagplan solve`."""
 
-import argparse
 import sys
 from collections.abc import Sequence
 
 import yaml
 
-from dagplan.cli import COMMANDS
-from dagplan.core.errors import InputError, check_choice
+from dagplan.cli.simple import SimpleParser
+from dagplan.core.errors import InputError
 
 
 def solve(args: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser("dagplan solve", description=COMMANDS["solve"], allow_abbrev=False)
+    parser = SimpleParser("solve")
     parser.add_argument("path", help="an edges file, or a folder of tables")
     parser.add_argument("--out", help="a CSV or Parquet file for the paths; by default they are printed")
     parser.add_argument("--columns", "--data.columns", help="our names mapped to yours: '{source: from, cost: km}'")
     parser.add_argument("--cache_dir", "--data.cache_dir", help="where large tables are kept once prepared")
-    options, unknown = parser.parse_known_args(args)
-    for word in unknown:
-        check_choice("option", word.partition("=")[0], ["--out", "--columns", "--cache_dir"])
+    options = parser.parse(args)
 
     from dagplan.tables.solve import solve_file
 

@@ -1,11 +1,14 @@
-"""The closing table."""
+"""Tables for the terminal."""
 
 import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from dagplan.metrics import Report
+if TYPE_CHECKING:
+    from dagplan.metrics import Report
 
 
-def format_report(report: Report, split: str) -> str:
+def format_report(report: "Report", split: str) -> str:
     """The model, the baselines and the optimum, in the user's sense."""
     sign = -1 if report.sense == "cost" else 1
     extras = list(report.statistics.get("model", {}))
@@ -17,8 +20,13 @@ def format_report(report: Report, split: str) -> str:
         cells += [(scores["relative_regret"], ".2%"), (scores["optimal_share"], ".1%")]
         cells += [(report.statistics.get(name, {}).get(extra, math.nan), ".4g") for extra in extras]
         rows.append([name, *(format(value, style) if math.isfinite(value) else "-" for value, style in cells)])
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return aligned(rows)
+
+
+def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """The first `left` columns flush left, and the rest flush right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        name.ljust(first) + "".join(cell.rjust(width + 3) for cell, width in zip(cells, widths, strict=True))
-        for name, *cells in rows
+        "   ".join(cell.ljust(widths[i]) if i < left else cell.rjust(widths[i]) for i, cell in enumerate(row))
+        for row in rows
     )

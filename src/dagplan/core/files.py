@@ -1,10 +1,17 @@
-"""Writing a file so that it is whole or absent."""
+"""Finding the files that ship with dagplan, and writing a file so that it is whole or absent."""
 
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def shipped(folder: str) -> Path:
+    """A top-level folder of the project. A wheel holds it inside the package."""
+    return PACKAGE / folder if (PACKAGE / folder).is_dir() else PACKAGE.parents[1] / folder
 
 
 @contextmanager

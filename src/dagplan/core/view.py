@@ -48,6 +48,10 @@ class View:
     def knows(self, level: str, name: str) -> bool:
         return level == "graph" or self.horizon == "all" or name in self.known
 
+    def same(self, other: "View") -> bool:
+        """Equal, but for the letter case of the names."""
+        return self.horizon == other.horizon and {*map(str.lower, self.known)} == {*map(str.lower, other.known)}
+
     def unlike(self, other: "View") -> str:
         """What this view has in place of the other's."""
         if self.horizon != other.horizon:

@@ -37,10 +37,17 @@ class DataModule(L.LightningDataModule):
         self.batch_size, self.num_workers, self.split = batch_size, num_workers, split
         self.order_seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
         self._dataset: Dataset | None = None
+        self._known: tuple[str, ...] = ()  # what `load` was last given
+        self._narrowed = False
+        self.reading_token = object()  # replaced whenever the graphs are read again
 
     def load(self, like: Schema | None, known: tuple[str, ...], needs_rewards: bool) -> Dataset:
         """`like` and `known` are a trained model's columns, and those of them that it knows."""
         raise NotImplementedError
+
+    def inherited(self, known: tuple[str, ...]) -> tuple[str, ...]:
+        """A trained model's known columns, if these graphs do not state their own."""
+        return ()
 
     def settings(self) -> dict[str, Any]:
         """The `--data.*` options that a checkpoint keeps."""
@@ -54,16 +61,20 @@ class DataModule(L.LightningDataModule):
         if self.rules.played and not getattr(model, "can_play", True):
             raise InputError(f"{model.kind} needs a DAG, and this task is a game. Use VPN: --method vpn.")
         trained = getattr(model, "built", False)
-        like, needs_rewards = model.schema if trained else None, stage != "predict"
-        suits = self._dataset is not None and (like is None or _same_columns(self.schema, like))
+        # Fine-tuning takes every column, as a new model does; scoring and planning take the model's.
+        like, needs_rewards = model.schema if trained and stage != "fit" else None, stage != "predict"
+        known = self.inherited(model.view.known) if trained else ()
+        suits = self._dataset is not None and known == self._known
+        suits = suits and (not self._narrowed if like is None else _same_columns(self.schema, like))
         if not suits or (needs_rewards and self.schema.sense is None):
-            self._dataset = self.load(like, model.view.known if trained else (), needs_rewards)
+            self._dataset = self.load(like, known, needs_rewards)
+            self._known, self._narrowed, self.reading_token = known, like is not None, object()
             vars(self).pop("_sample", None)
         if needs_rewards and self.schema.sense is None:
             raise InputError(f"These graphs have no rewards or costs, which {stage} needs.")
         if stage == "fit":
             self.training_view()
-        elif trained and (stated := self.dataset.view) not in (None, model.view):
+        elif trained and (stated := self.dataset.view) is not None and not stated.same(model.view):
             raise InputError(f"The model keeps the view that it was trained with: {model.view.unlike(stated)}.")
         if not len(self.graphs(split := self.split_for(stage))):
             hint = "" if stage == "fit" else " To take every graph, give --data.split all."
@@ -86,6 +97,10 @@ class DataModule(L.LightningDataModule):
         default = {"fit": "train", "validate": "val", "test": "test", "predict": "predict"}[stage]
         default = default if default in self.dataset.splits else "all"
         return default if stage == "fit" else self.split or default
+
+    def fairest_split(self) -> str:
+        """The test split or, if it is empty, the next best to report on."""
+        return next(split for split in reversed(SPLITS) if len(self.graphs(split)))
 
     def training_view(self) -> View:
         if self.dataset.view is None:

@@ -63,6 +63,9 @@ class GraphDataModule(DataModule):
         path = Path(self.path).resolve() if isinstance(self.path, str | os.PathLike) else None
         return super().settings() | self.reading | {"path": path}
 
+    def inherited(self, known: tuple[str, ...]) -> tuple[str, ...]:
+        return known if self.known is None else ()
+
     def load(self, like: Schema | None, known: tuple[str, ...], needs_rewards: bool) -> Dataset:
         graphs: Graphs
         notes: tuple[str, ...] = ()
@@ -82,6 +85,7 @@ class GraphDataModule(DataModule):
             rule = "Split 80/10/10 in the order that graphs first appear."
             held_out = (len(graphs) + 5) // 10 if len(graphs) >= 5 else int(len(graphs) >= 3)
             labels = np.repeat(np.arange(len(SPLITS)), [len(graphs) - 2 * held_out, held_out, held_out])
+        known = tuple(name for name in known if name.lower() in map(str.lower, graphs.schema.names))
         stated = View.of(graphs.schema, 0, known if self.known is None else self.known)
         view = None if self.horizon is None else View(self.horizon, stated.known)
         return Dataset(split_by(graphs, labels), view, (rule, *notes))

@@ -62,6 +62,8 @@ class GNN(nn.Module):
         self.log_temperature = nn.Parameter(torch.tensor(math.log(0.1)), requires_grad=lookahead)
         self.near = nn.Linear(layout.tiers[1] + 2, width)
         self.far = nn.Linear(layout.tiers[2], width, bias=False) if layout.tiers[2] else None
+        _, near, far = layout.tier_channels
+        self.input_channels = {"near.weight": [*near, "planned", "surprise"]} | ({"far.weight": far} if far else {})
         self.mix = nn.Linear(width, width)
         self.backup = Backup(width)
         self.from_source, self.from_target = (nn.Linear(width, width, bias=False) for _ in range(2))
@@ -69,7 +71,8 @@ class GNN(nn.Module):
         self.standing = nn.Linear(2, width, bias=False)
 
     def prime(self, examples: Examples) -> None:
-        self.linear.fit(examples)
+        self.linear.fit(examples := list(examples))
+        self.lookahead.prime(torch.cat([self.linear(seen)[:, 0] for seen, _ in examples]))
 
     def forward(self, seen: Observation) -> Encoding:
         """Horizon -1 sees no local column, as from an edge just out of view."""

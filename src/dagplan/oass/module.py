@@ -70,7 +70,7 @@ class OASS(TrainedPolicy):
         extra_function: str = "none",
         visit_weighting: bool = False,
         entropy: float = 0.1,
-        regression: float = 0.1,
+        regression: float = 0.5,
     ) -> None:
         super().__init__(learning_rate, weight_decay)
         check_encoder(encoder, width)

@@ -44,14 +44,17 @@ class RunCheckpoints(Checkpoint):
         self.every_seconds, self.record = every_seconds, dict(record or {})
         self.best_regret, self.best_step = math.inf, 0
         self._saved_at, self._saved_position = -math.inf, -1
+        self._cpu_start = time.process_time()  # set back by what a resumed run had used
         self._signal = 0
         self._handlers: dict[int, Any] = {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best_regret": self.best_regret, "best_step": self.best_step}
+        seconds = time.process_time() - self._cpu_start
+        return {"best_regret": self.best_regret, "best_step": self.best_step, "cpu_seconds": seconds}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_regret, self.best_step = state_dict["best_regret"], state_dict["best_step"]
+        self._cpu_start -= state_dict.get("cpu_seconds", 0.0)
 
     def on_save_checkpoint(self, trainer: L.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault("dagplan", {}).update(self.record)

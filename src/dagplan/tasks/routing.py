@@ -22,7 +22,7 @@ WINDOW = 16  # how many junctions further along the trip a road may lead
 @register_task("routing")
 @dataclass(frozen=True, kw_only=True)
 class Routing(Task):
-    """Road-like DAGs of varied size and shape, with congestion that is correlated in space.
+    """Road-like DAGs of varied size, shape and scale, from empty to jammed, with congestion correlated in space.
 
     Args:
         horizon: How many edges ahead live travel times are visible.
@@ -67,13 +67,14 @@ def _field(rng: np.random.Generator, x: np.ndarray, y: np.ndarray, reach: float)
 def _trip(rng: np.random.Generator, nodes: int) -> np.ndarray:
     """[E, 6] source, target, length, usual minutes, live minutes and real minutes. Junctions run west to east."""
     breadth = 1.5 + 2.5 * rng.random()  # in junction spacings, which are the unit of place
-    spacing_km = 0.4 + 0.8 * rng.random()
+    spacing_km, limit_kmh = 0.3 * 6 ** rng.random(), 50.0 + 60.0 * rng.random()
+    noise, wobble = 0.5 * rng.random(), 0.02 + 0.2 * rng.random()  # of a live reading, and of a road's length
     x, y = np.zeros(nodes), np.zeros(nodes)
     for u in range(1, nodes):
         x[u], y[u] = x[u - 1] + (0.1 + 1.8 * rng.random()) / breadth, breadth * (rng.random() - 0.5)
     y[-1] = 0.0
     habit, today, change = _field(rng, x, y, 2.0), _field(rng, x, y, 1.0), _field(rng, x, y, 1.0)
-    rush = 1.5 * rng.random() - 1.0
+    rush = 3.0 * rng.random() - 2.5
 
     links = np.empty((nodes * (LINKS + 1), 6))
     entered = np.zeros(nodes, dtype=np.bool_)
@@ -87,16 +88,16 @@ def _trip(rng: np.random.Generator, nodes: int) -> np.ndarray:
             v = u + 1 + i
             if ahead[i] == np.inf or (link == LINKS and entered[v]) or (1 < link < LINKS and rng.random() < 0.2):
                 continue
-            length = spacing_km * ahead[i] * (1.0 + 0.25 * rng.random())
+            length = spacing_km * ahead[i] * (1.0 + wobble * rng.random())
             ahead[i], entered[v] = np.inf, True
-            free = length * 60.0 / (70.0 + 40.0 * rng.random())
+            free = length * 60.0 / (limit_kmh * (1.0 + wobble * rng.random()))
             usual = rush + 0.25 * (habit[u] + habit[v])
             jam = usual + 0.55 * (today[u] + today[v])
             # Jams ease towards the usual, and one link's reading is noisy, so its neighbours' readings help.
             later = 0.8 * jam + 0.2 * usual + 0.12 * (change[u] + change[v])
             links[count, 0], links[count, 1], links[count, 2] = u, v, length
             links[count, 3] = free * (1.0 + np.exp(usual))
-            links[count, 4] = free * (1.0 + np.exp(jam + 0.5 * rng.normal()))
+            links[count, 4] = free * (1.0 + np.exp(jam + noise * rng.normal()))
             links[count, 5] = free * (1.0 + np.exp(later + 0.1 * rng.normal()))
             count += 1
     return links[:count]

@@ -1,0 +1,1 @@
+"""Trained models with their cards: listing, loading and exporting."""
