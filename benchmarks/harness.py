@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import os
 import pickle
+import resource
 import shutil
 import statistics
 import subprocess
@@ -19,6 +20,7 @@ from dagplan.core.files import atomic_path
 
 HERE = Path(__file__).resolve().parent
 CACHE = platformdirs.user_cache_path("dagplan") / "benchmarks"
+TINY = HERE.parent / "tests/cases/worked-example"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
 
@@ -52,6 +54,14 @@ def cached_peer(python: Path, script: str, /, **inputs: Any) -> dict[str, Any]:
         with atomic_path(path) as partial:
             exchange.save(partial, outputs)
     return exchange.load(path)
+
+
+def process_seconds(*command: object) -> float:
+    """The CPU time of a whole process, all its threads together."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(list(map(str, command)), env=os.environ | ONE_THREAD, check=True, capture_output=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def spread(values: Iterable[float], style: str = ".2f") -> str:

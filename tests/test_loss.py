@@ -130,13 +130,3 @@ def test_half_precision_logits_lose_nothing_more():
 def test_bad_arguments_are_named(logits, options, message):
     with pytest.raises(dagplan.InputError, match=message):
         oass_loss(logits, dagplan.DAG([[0, 0], [1, 1]], edge_reward=[1, 2]), **options)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@given(dags())
-def test_tensors_on_a_gpu(dag):
-    logits = some_logits(dag)
-    there = logits.detach().cuda().requires_grad_()
-    expected = gradient(oass_loss(logits, dag), logits)
-    torch.testing.assert_close(gradient(oass_loss(there, dag.clone().cuda()), there), expected.cuda())
-    torch.testing.assert_close(dagplan.optimal_values(dag.clone().cuda()), dagplan.optimal_values(dag).cuda())

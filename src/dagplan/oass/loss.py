@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dagplan.core.coefficients import BASELINES, EXTRA_FUNCTIONS, Rule, loss_and_gradient
+from dagplan.core.coefficients import BASELINES, EXTRA_FUNCTIONS, LOWEST_LOG, SMALLEST_DIVISOR, Rule, loss_and_gradient
 from dagplan.core.errors import check_choice, check_range
+from dagplan.core.sweeps import Topology
 from dagplan.foreign import array
 from dagplan.graph import DAG, arrays_of
-from dagplan.sweeps import check_per_edge
+from dagplan.sweepers import TorchSweeper, in_torch
+from dagplan.sweeps import check_per_edge, tensor_like
 
 
 def oass_loss(
@@ -39,7 +41,8 @@ def oass_loss(
             exactly that of the expected return.
         entropy: The weight of the entropy bonus, in the units of the rewards.
     """
-    return _solve(logits, batch, _rule(gamma, baseline, extra_function, visit_weighting, entropy))
+    rule = _rule(gamma, baseline, extra_function, visit_weighting, entropy)
+    return _on_device(logits, batch, rule) if in_torch() else _solve(logits, batch, rule)
 
 
 @lru_cache(maxsize=8)
@@ -53,6 +56,28 @@ def check_loss_options(gamma: float, baseline: str, extra_function: str, entropy
     check_choice("extra_function", extra_function, EXTRA_FUNCTIONS)
     check_range(0, 1, gamma=gamma)
     check_range(0, entropy=entropy)
+
+
+def _on_device(logits: Tensor, batch: DAG, rule: Rule) -> Tensor:
+    """The formula as it is written, for autograd to differentiate."""
+    edge_index, node_ptr, edge_reward, node_reward = arrays_of(batch)
+    sweep = TorchSweeper(Topology.of(edge_index, node_ptr), check_per_edge("logits", logits, len(edge_reward)).device)
+    source, reward = sweep.source, sweep.load(edge_reward) + sweep.load(node_reward)[sweep.target]
+
+    def over_siblings(values: Tensor, how: str) -> Tensor:
+        return values.new_zeros(sweep.nodes).scatter_reduce(0, source, values, how, include_self=False)[source]
+
+    scores = logits.double().clamp(min=-1e300)  # A node with every edge masked chooses uniformly.
+    scores = scores - over_siblings(scores.detach(), "amax")
+    log_p = scores - over_siblings(scores.exp(), "sum").log()
+    p, log_p = log_p.exp(), log_p.clamp(min=LOWEST_LOG)
+    policy = p.detach()
+    expected = sweep.expectation(reward, policy, rule.gamma)
+    q = reward + rule.gamma * expected[sweep.target]
+    b = over_siblings(q, "mean") if rule.baseline == 1 else expected[source] if rule.baseline else 0.0
+    f = log_p.detach() + (p - policy) / policy.clamp(min=SMALLEST_DIVISOR) if rule.log else p
+    weight = sweep.visits(policy, rule.gamma)[source] if rule.visit_weighting else 1.0
+    return tensor_like(-(weight * ((q - b) * f - rule.entropy * p * log_p)).sum(), logits)
 
 
 class _Solved(torch.autograd.Function):
