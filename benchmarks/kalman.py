@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dagplan.core.packed import Packed
-from dagplan.core.paths import Paths, follow
-from dagplan.series.columns import BOUGHT, HALF_SPREAD, PRICE, UNIT, column
+from dagplan.series.columns import BOUGHT, column
 from dagplan.series.trellis import edge_steps, held_after
 from dagplan.series.windows import PERSISTENCE, VOLATILITY, WARM_UP, WindowTask
 from dagplan.tasks.execution import Execution
@@ -18,7 +17,6 @@ BELIEFS = np.linspace(-0.6, 0.6, 601)  # the next step's expected change, in vol
 
 class Windows(NamedTuple):
     graphs: Packed
-    expected: Packed  # the same, with each price change replaced by its expectation a step before
     belief: np.ndarray  # [G, T]
 
 
@@ -31,7 +29,7 @@ def gain(signal: float) -> float:
 
 
 def windows(task: WindowTask, stream: int, count: int) -> Iterator[Windows]:
-    """New windows, in chunks. A policy that cannot see ahead has the same mean reward on `expected`, less noisily."""
+    """New windows, in chunks."""
     weight = gain(task.signal)
     for first in range(0, count, CHUNK):
         seeds = [[task.seed, stream, window, 2] for window in range(first, min(first + CHUNK, count))]
@@ -39,14 +37,11 @@ def windows(task: WindowTask, stream: int, count: int) -> Iterator[Windows]:
         belief = np.zeros_like(price)
         for t, change in enumerate(np.diff(np.log(price), axis=0) / VOLATILITY + VOLATILITY / 2):
             belief[t + 1] = PERSISTENCE * (belief[t] + weight * (change - belief[t]))
-        price, belief = price[WARM_UP:].T, belief[WARM_UP:].T
-        change = price * VOLATILITY * belief
-        smooth = (price[:, :1] + change.cumsum(axis=1) - change).ravel()
-        yield Windows(graphs, task.rewarded(graphs, {PRICE: smooth, UNIT: smooth, HALF_SPREAD: 0 * smooth}), belief)
+        yield Windows(graphs, belief[WARM_UP:].T)
 
 
-def action_values(task: WindowTask) -> np.ndarray:
-    """[E, BELIEFS] for the edges of one window."""
+def shortfalls(task: WindowTask) -> np.ndarray:
+    """[E, BELIEFS] what each edge of a window is expected to lose against its best rival, as a share of the price."""
     graph, weight = task.shape(task.window), gain(task.signal)
     exposure, cost = held_after(graph), np.abs(column(graph, "edge", BOUGHT)) * task.fee / VOLATILITY
     if isinstance(task, Execution):
@@ -60,10 +55,16 @@ def action_values(task: WindowTask) -> np.ndarray:
     for node in np.unique(graph.source)[::-1]:
         out = graph.source == node
         values[out] += later[graph.target[out]]
-        later[node] = moves @ values[out].max(axis=0)
-    return values
+        best = values[out].max(axis=0)
+        later[node], values[out] = moves @ best, best - values[out]
+    return VOLATILITY * values
 
 
-def informed_paths(values: np.ndarray, chunk: Windows) -> Paths:
+def losses(table: np.ndarray, chunk: Windows) -> np.ndarray:
+    """[E] from the table of `shortfalls`.
+
+    Their sum over the path of a policy that cannot see ahead estimates, with little noise, how much less it earns on
+    average than the best such policy.
+    """
     nearest = np.searchsorted((BELIEFS[1:] + BELIEFS[:-1]) / 2, chunk.belief.ravel())[edge_steps(chunk.graphs)]
-    return follow(chunk.graphs, values[np.arange(len(nearest)) % len(values), nearest])
+    return table[np.arange(len(nearest)) % len(table), nearest]

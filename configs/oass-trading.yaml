@@ -1,6 +1,13 @@
 # OASS for trading. For your own prices add --data.path and --data.price, or --data.bid and --data.ask.
 data:
   task: trading
+model:
+  width: 16
+  learning_rate: 0.01
+  entropy: 0.0
+  regression: 10.0  # Prices teach a forecast more than profits do.
 trainer:
   max_steps: 600
-  val_check_interval: 100
+  # Often on a short file, which is soon overfitted; on generated prices, only at the end.
+  val_check_interval: 1.0
+  check_val_every_n_epoch: 6

@@ -106,7 +106,7 @@ def test_the_replanners_gradient_matches_finite_differences():
 
 
 def test_a_price_that_is_not_seen_leaves_the_outlook_as_it_was():
-    process, miss = PriceProcess(3, 2, 8), torch.tensor([[1.5, torch.nan, -0.5, 0.2]])
+    process, miss = PriceProcess(3, 2), torch.tensor([[1.5, torch.nan, -0.5, 0.2]])
     prices = process(torch.randn(1, 4, 3), torch.randn(1, 4, 2), torch.randn(1, 4), miss, torch.arange(4)[None] / 4)[0]
     assert prices[0, 0, 0].item() == pytest.approx(1.5)
     assert prices[0, 0, 1] > 0.1

@@ -15,7 +15,6 @@ from oass.AlgorithmicTrading import TrainerOASS
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-BATCH = 32
 Step = Callable[[list[Tensor], float], None]  # trains on a batch, given the share of training that is done
 
 
@@ -70,11 +69,11 @@ def execution(model: Network, optimizer: torch.optim.Optimizer, steps: int) -> S
     return step
 
 
-def batches(inputs: np.ndarray, price: np.ndarray) -> Iterator[list[Tensor]]:
+def batches(inputs: np.ndarray, price: np.ndarray, size: int = 32) -> Iterator[list[Tensor]]:
     """The inputs, asks and bids, for ever."""
     data = TensorDataset(*(torch.from_numpy(values).float() for values in (inputs, price, price)))
     while True:
-        yield from DataLoader(data, BATCH, shuffle=True, drop_last=True)
+        yield from DataLoader(data, size, shuffle=True, drop_last=True)
 
 
 def train(run: dict, inputs: np.ndarray, price: np.ndarray, held_out: np.ndarray) -> tuple[np.ndarray, int]:
@@ -87,11 +86,13 @@ def train(run: dict, inputs: np.ndarray, price: np.ndarray, held_out: np.ndarray
         step = trading(model, optimizer, steps, run["fee"], run["ramp"])
     else:
         step = execution(model, optimizer, steps)
-    start, taken, stream = time.process_time(), 0, batches(inputs, price)
+    start, taken, stream = time.process_time(), 0, batches(inputs, price, run["batch"])
     while (progress := (time.process_time() - start) / run["seconds"]) < 1:
         optimizer.param_groups[0]["lr"] = run["lr"] * (1 - progress * run["decay"])
         step(next(stream), progress)
         taken += 1
+    if not all(weights.isfinite().all() for weights in model.parameters()):
+        raise SystemExit(f"Training diverged: {run}")
     with torch.no_grad():
         moves = [model(part).argmax(3).to(torch.int8) for part in torch.from_numpy(held_out).split(256)]
     return torch.cat(moves).numpy(), taken

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from dagplan.core.errors import InputError, check_range
 from dagplan.encoders import Encoding, register_encoder
 from dagplan.encoders.factored import Factored
+from dagplan.encoders.series_drift import DriftLookahead
 from dagplan.encoders.series_prices import PriceLookahead
 from dagplan.foreign import array
 from dagplan.observation import Layout, Observation
@@ -22,30 +23,37 @@ LARGEST_INPUT = 6.0  # standard deviations; prices have heavy tails
 class Series(nn.Module):
     """An LSTM runs once over each graph's time steps, and every edge of a step reads the same state.
 
-    A second one runs backwards over the known columns, if there are any. Where edges pay a known multiple of a price,
-    as a battery's do, the lookahead plans on predicted prices instead, and the first LSTM learns a correction.
+    A second one runs backwards over the known columns, if there are any. On the price tasks a lookahead plans on
+    predicted prices, and the state is a correction to that plan.
 
     Args:
         layers: Of each LSTM.
         lookahead: Plan on predicted prices, where the graphs allow it.
+        correction: The scale of that correction. Profits are so noisy that a larger one needs very many graphs.
     """
 
     readable: Tensor
 
-    def __init__(self, layout: Layout, width: int, layers: int = 1, lookahead: bool = True) -> None:
+    def __init__(
+        self, layout: Layout, width: int, layers: int = 1, lookahead: bool = True, correction: float = 0.01
+    ) -> None:
         super().__init__()
         check_range(1, 16, layers=layers)
+        check_range(0, 100, correction=correction)
         if not layout.schema.step:
             raise InputError("The series encoder needs a time series, and these graphs have none; use the gnn encoder.")
+        self.correction = correction
         self.known, self.local = Inputs(layout, known=True), Inputs(layout, known=False)
         plans = lookahead and PriceLookahead.suits(layout)
-        self.lookahead = PriceLookahead(layout, self.known.width, width) if plans else None
+        self.prices = PriceLookahead(layout, self.known.width) if plans else None
         self.ahead = None
         if self.known.width and not plans:
             self.ahead = nn.LSTM(self.known.width, width, layers, batch_first=True)
         inputs = self.local.width + (PriceLookahead.WIDTH if plans else self.known.width) + 1
         self.past = nn.LSTM(inputs, width, layers, batch_first=True)
-        self.now = nn.Linear(inputs + width * (1 + (self.ahead is not None)), width)
+        inputs += width * (1 + (self.ahead is not None))
+        self.now = nn.Linear(inputs, width)
+        self.drift = DriftLookahead(inputs) if lookahead and not plans and DriftLookahead.suits(layout) else None
         self.choice = nn.Sequential(nn.Linear(sum(layout.tiers[:2]), width), nn.SiLU(), nn.Linear(width, width))
         self.register_buffer("readable", torch.ones(layout.edge_known), persistent=False)
         self.readable[[1 + i for i, name in enumerate(_numbers(layout, "edge", True)) if name.startswith(RAW)]] = 0
@@ -53,16 +61,22 @@ class Series(nn.Module):
     def forward(self, seen: Observation) -> Encoding:
         rows = torch.as_tensor(padded_rows(array(seen.step_ptr)), device=seen.step_ptr.device)
         known, local = self.known(seen.step_known, rows), self.local(seen.step_local, rows)
-        plan = None if self.lookahead is None else self.lookahead(seen, known, rows)
+        plan = None if self.prices is None else self.prices(seen, known, rows)
         left = seen.step_ptr[1:, None] - 1 - rows
-        inputs = [local, known if plan is None else plan.steps, (left / seen.step_ptr.diff()[:, None])[..., None]]
-        inputs.append(self.past(torch.cat(inputs, dim=2))[0])
+        time = (left / seen.step_ptr.diff()[:, None])[..., None]
+        inputs = torch.cat([local, known if plan is None else plan.steps, time], dim=2)
+        memories = [self.past(inputs)[0]]
         if self.ahead is not None:
-            inputs.append(_reversed(self.ahead(_reversed(known, left))[0], left))
-        states = self.now(torch.cat(inputs, dim=2))
-        if plan is None:
-            return Encoding(self._by_edge(seen, states))
-        return Encoding(self._by_edge(seen, states * plan.unit[:, None, None]), plan.advantage, loss=plan.loss)
+            memories.append(_reversed(self.ahead(_reversed(known, left))[0], left))
+        inputs = torch.cat([inputs, *memories], dim=2)
+        if plan is not None:
+            states = self.now(inputs).tanh() * (self.correction * plan.unit[:, None, None])
+            return Encoding(self._by_edge(seen, states), plan.advantage, loss=plan.loss)
+        if self.drift is None:
+            return Encoding(self._by_edge(seen, self.now(inputs)))
+        state = self._by_edge(seen, self.now(inputs).tanh() * self.correction)
+        advantage, loss = self.drift(seen, inputs, rows, state.place)
+        return Encoding(state, advantage, loss=loss)
 
     def _by_edge(self, seen: Observation, states: Tensor) -> Factored:
         """[E, width] the state [G, T, width] of each edge's step, times an embedding of what the edge does."""

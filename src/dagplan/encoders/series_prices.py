@@ -15,9 +15,6 @@ from dagplan.sweeps import tensor_like
 
 TAIL = 6.0  # degrees of freedom of the surprises, so that a price spike does not steer the fit
 TEMPERATURE = 0.1  # of the plan, in usual errors on the largest trade
-
-
-CORRECTION = 0.1  # the scale of what the LSTM may add to the plan; at 1 it overfits a year of days
 MEMORY = 40  # days over which past misses fade
 
 
@@ -28,7 +25,7 @@ class Outlook(NamedTuple):
 
 
 class PriceProcess(nn.Module):
-    """A Gaussian process over a graph's steps, whose mean and covariance are learned from the known columns.
+    """A Gaussian process over a graph's steps, whose mean is linear in the known columns: a network overfits.
 
     The covariance is a sum: white noise; errors that fade quickly and slowly; errors shared by steps with a like
     expected price; the misses of recent days; and an uncertain weight on each input, so that a morning that follows one
@@ -38,10 +35,9 @@ class PriceProcess(nn.Module):
 
     fading: Tensor
 
-    def __init__(self, inputs: int, past_days: int, width: int) -> None:
+    def __init__(self, inputs: int, past_days: int) -> None:
         super().__init__()
         self.linear = zero_linear(inputs)
-        self.network = nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), zero_linear(width, 6))
         self.log_sizes = nn.Parameter(torch.tensor([-2.0, -1.0, -0.3, -1.0, -0.75]))  # of the first five in the sum
         self.log_ranges = nn.Parameter(torch.tensor([-2.5, -0.2, 0.7]))  # two in graph lengths, one in usual errors
         self.log_doubts = nn.Parameter(torch.full((inputs,), -3.0))
@@ -49,18 +45,16 @@ class PriceProcess(nn.Module):
 
     def forward(self, known: Tensor, past: Tensor, expected: Tensor, miss: Tensor, place: Tensor) -> Outlook:
         """`known` and `past` are [G, T, *], the rest [G, T]. `miss` is NaN where unseen; `place` runs from 0 to 1."""
-        learned = self.network(known) / 2  # Halved, so that the linear part explains what it can first.
-        mean = self.linear(known)[..., 0] + learned[..., 0]
-        sizes = (self.log_sizes + learned[..., 1:]).clamp(max=5).exp()
-        shapes = torch.cat([past * self.fading * sizes[..., 4:], known * self.log_doubts.exp()], dim=2)
+        mean, sizes = self.linear(known)[..., 0], self.log_sizes.exp()
+        shapes = torch.cat([past * (self.fading * sizes[4]), known * self.log_doubts.exp()], dim=2)
         seen = ~miss.isnan()
         # A price that is not seen is one with so much noise that it says nothing.
-        noise = torch.where(seen, sizes[..., 0] ** 2 + 1e-3, 1e12)
+        noise = torch.where(seen, sizes[0] ** 2 + 1e-3, 1e12)
         shapes, sizes = shapes.double(), sizes.double()
         covariance = shapes @ shapes.mT + noise.diag_embed()
         for k, along in enumerate((place, place, expected)):
             nearness = (-(along[:, :, None] - along[:, None, :]).abs().double() / self.log_ranges[k].exp()).exp()
-            covariance = covariance + sizes[:, :, None, k + 1] * sizes[:, None, :, k + 1] * nearness
+            covariance = covariance + sizes[k + 1] ** 2 * nearness
         factor = torch.linalg.cholesky_ex(covariance).L
         residual = (miss.nan_to_num() - mean) * seen
         surprise = torch.linalg.solve_triangular(factor, residual.double()[..., None], upper=False)
@@ -82,11 +76,11 @@ class PriceLookahead(nn.Module):
 
     WIDTH = 2
 
-    def __init__(self, layout: Layout, inputs: int, width: int) -> None:
+    def __init__(self, layout: Layout, inputs: int) -> None:
         super().__init__()
         names = [column.name for column in layout.schema.step]
         self.past = [name for name in names if name.startswith(PAST_MISS) and layout.view.knows("step", name)]
-        self.process = PriceProcess(inputs, len(self.past), width)
+        self.process = PriceProcess(inputs, len(self.past))
 
     @staticmethod
     def suits(layout: Layout) -> bool:
@@ -114,7 +108,7 @@ class PriceLookahead(nn.Module):
         planner = Replanner(seen.topology, array(seen.step_ptr), array(seen.node_step[source]), array(paid))
         advantage = _Replan.apply(prices, planner).float() * (temperature / seen.reward_scale)[graph]
         steps = torch.stack([miss.nan_to_num(), outlook.surprise], dim=2).asinh()
-        return PricePlan(advantage, CORRECTION * unit / seen.reward_scale, steps, outlook.loss)
+        return PricePlan(advantage, unit / seen.reward_scale, steps, outlook.loss)
 
 
 class _Replan(torch.autograd.Function):

@@ -13,15 +13,27 @@ from dagplan.core.schema import Schema
 from dagplan.core.sources import Dataset, Graphs, Subset
 from dagplan.core.view import View
 from dagplan.series.archive import overlapping, read_archive
-from dagplan.series.columns import HALF_SPREAD, PRICE, RAW, Columns, calendar, earlier, ratio, trailing_mean
+from dagplan.series.columns import (
+    CHANGE,
+    COST,
+    HALF_SPREAD,
+    PRICE,
+    RAW,
+    Columns,
+    calendar,
+    earlier,
+    ratio,
+    trailing_mean,
+)
 from dagplan.series.episodes import Episodes, Steps
 from dagplan.series.task import SeriesTask
 
 YEARS = RAW + "years"  # since the row before
-CHANGE = "change in "  # before the name of a user's column
+CHANGE_IN = "change in "  # before the name of a user's column
 TREND = "trend 16"
 
-MAX_WINDOW = 100_000
+MAX_WINDOW = 10_000
+SLIDES = 8  # training windows that cover each row of a file, so that an epoch is a few passes over it
 WARM_UP = 100  # generated steps before each window, for the trailing features
 VOLATILITY = 0.001  # of a generated step
 PERSISTENCE = 0.95  # of the generated drift
@@ -90,10 +102,10 @@ class WindowTask(SeriesTask):
         change = price - earlier(price)
         usual = np.sqrt(trailing_mean(change**2, 100))
         columns = {PRICE: price, HALF_SPREAD: half_spread, YEARS: np.full(price.shape, np.nan)}
-        columns["last change"] = ratio(change, usual)
+        columns[CHANGE] = ratio(change, usual)
         columns |= {f"trend {n}": ratio(trailing_mean(change, n) * np.sqrt(2 * n), usual) for n in (4, 16, 64)}
         columns["recent volatility"] = ratio(np.sqrt(trailing_mean(change**2, 10)), usual)
-        columns["cost of a trade"] = np.arcsinh(ratio(self.cost(price, half_spread, 0.0), usual))
+        columns[COST] = np.arcsinh(ratio(self.cost(price, half_spread, 0.0), usual))
         if time is not None:
             seconds = time.astype(np.float64)
             columns[YEARS] = (seconds - earlier(seconds)) / (365.25 * 86400)
@@ -102,14 +114,14 @@ class WindowTask(SeriesTask):
 
     def _derived(self, price: np.ndarray, users: Columns) -> Columns:
         """No network reads the level of the price, so a forecast of it says little until the two are compared."""
-        moves = {CHANGE + name: users[name] - earlier(users[name]) for name in sorted(users)}
+        moves = {CHANGE_IN + name: users[name] - earlier(users[name]) for name in sorted(users)}
         moves |= {
             f"next {name} less the price": np.append(users[name][1:], np.nan) - price for name in sorted(self.known)
         }
         return {name: ratio(move, np.sqrt(trailing_mean(move**2, 100))) for name, move in moves.items()}
 
     def known_columns(self, schema: Schema) -> list[str]:
-        return [*super().known_columns(schema), *(CHANGE + name for name in self.known)]
+        return [*super().known_columns(schema), *(CHANGE_IN + name for name in self.known)]
 
     def walk(self, generators: Sequence[np.random.Generator]) -> np.ndarray:
         """[WARM_UP + window, windows] prices whose log moves by noise and by a slow, hidden drift."""
@@ -151,7 +163,7 @@ class WindowTask(SeriesTask):
         every = Episodes(self.build, Steps.of(own, users), stamps, starts, starts + self.window)
 
         chosen = {name: starts[at] for name, at in self.split(len(starts) - (future > 0)).items()}
-        chosen["train"] = np.arange(chosen["train"].max(initial=-1) + 1)
+        chosen["train"] = np.arange(chosen["train"].max(initial=-1), -1, -max(1, self.window // SLIDES))[::-1]
         splits = {name: every.spanning(at, at + self.window) for name, at in chosen.items()}
         notes = [f"{self.split_rule} A window is {self.window:,} of the {len(kept):,} prices."]
         if blank := len(bid) - len(kept):

@@ -13,6 +13,8 @@ from dagplan.series.trellis import edge_steps, node_steps, towards, trellis, wit
 from dagplan.series.windows import TREND, WindowTask
 from dagplan.tasks import register_task
 
+MAX_STATES = 100_000  # the lookahead keeps a table for each
+
 
 @register_task("execution")
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,8 @@ class Execution(WindowTask):
     def shape(self, steps: int) -> Packed:
         if self.lots > steps:
             raise InputError(f"{self.lots:,} lots cannot be bought, one a step, in a window of {steps:,}.")
+        if steps * self.lots > MAX_STATES:
+            raise InputError(f"window times lots must be at most {MAX_STATES:,}. Use larger lots or longer steps.")
         graph = trellis(steps, range(self.lots + 1), (0, 1), final=self.lots)
         left = steps - node_steps(graph)
         urgency = (self.lots - column(graph, "node", HELD)) / left
