@@ -12,6 +12,7 @@ from dagplan.policy import Policy
 
 WARM_UP = 0.03  # share of training
 MAX_GRADIENT_NORM = 1.0
+FULL_RATE_EPOCHS = 20  # Fine-tuning that passes over its graphs more often slows down in proportion, or it overfits.
 
 
 class Diverged(InputError):
@@ -43,8 +44,9 @@ class TrainedPolicy(Policy):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         position, progress = self.data.position, self.data.progress(self.data.position)
         warm = min(1.0, self.data.progress(position + 1) / WARM_UP) if self.data.planned_batches else 1.0
+        peak = self.learning_rate * (min(1.0, FULL_RATE_EPOCHS / self.data.planned_passes) if self.at_home else 1.0)
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.learning_rate * warm * (0.02 + 0.49 * (1 + math.cos(math.pi * progress)))
+            group["lr"] = peak * warm * (0.02 + 0.49 * (1 + math.cos(math.pi * progress)))
         # Checkpoints hold no random state, so dropout and the like are seeded by the step.
         seed = int(np.random.SeedSequence([self.data.order_seed, position, self.global_rank]).generate_state(1)[0])
         (torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed)(seed)

@@ -43,6 +43,7 @@ class Policy(L.LightningModule):
         self.freeze_encoder = False  # whether `fit` leaves the encoder's weights as they are
         self.refit_scaling = False  # whether the next `fit` scales a trained model to its data again
         self.changes: list[str] = []  # which columns fine-tuning kept, added and dropped
+        self.at_home = False  # whether it is being fine-tuned on the columns and the scaling that it knows
         self._adapted_to: object = None
         self.report: Report | None = None  # from the latest validation or test
         self._tally = Tally()
@@ -166,6 +167,7 @@ class Policy(L.LightningModule):
             self._modules.update(modules)
             raise
         self.changes = finetuning.changes(old, self.observer)
+        self.at_home = not self.refit_scaling and (old.schema.names, old.view.known) == (schema.names, self.view.known)
         rank_zero_info("\n".join(["Fine-tuning. The model's columns:", *self.changes]))
 
     def build(self, schema: Schema, view: View) -> None:
@@ -227,7 +229,7 @@ class Policy(L.LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         header = checkpoint.setdefault("dagplan", {})
         header |= checkpoints.write_header(self.kind, self.schema, self.view)
-        header["freeze_encoder"] = self.freeze_encoder
+        header |= {"freeze_encoder": self.freeze_encoder, "at_home": self.at_home}
         header["data"] = checkpoints.plain(self.data.settings())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -238,6 +240,7 @@ class Policy(L.LightningModule):
             if not view.same(self.view):
                 raise InputError(f"A run must resume with the view that it had ({view}), not with {self.view}.")
             self.freeze_encoder = checkpoint["dagplan"].get("freeze_encoder") is True
+            self.at_home = checkpoint["dagplan"].get("at_home") is True
         if not self.built or (schema, view) != (self.schema, self.view):
             self.build(schema, view)
         self.configure_model()

@@ -173,6 +173,11 @@ class DataModule(L.LightningDataModule):
         batches, limit = len(self._shuffled()), self.trainer.limit_train_batches if self.trainer else 1.0
         return min(batches, limit) if isinstance(limit, int) else int(batches * limit)
 
+    @property
+    def planned_passes(self) -> float:
+        """How many times the Trainer will see each graph, if that is known and more than once."""
+        return 1.0 if self.dataset.endless else max(1.0, (self.planned_batches or 0) / len(self._shuffled()))
+
     def progress(self, position: int) -> float:
         """The share of training that is done at `position`; with no limit, schedules stay at their midpoint."""
         planned = self.planned_batches

@@ -71,6 +71,9 @@ class GNN(nn.Module):
         self.standing = nn.Linear(2, width, bias=False)
 
     def prime(self, examples: Examples) -> None:
+        """Start at least squares. Corrections that were learned under another scaling would only mislead."""
+        for weights in (*self.rewards.parameters(), *self.lookahead.correction.parameters()):
+            nn.init.zeros_(weights)
         self.linear.fit(examples := list(examples))
         self.lookahead.prime(torch.cat([self.linear(seen)[:, 0] for seen, _ in examples]))
 

@@ -87,6 +87,7 @@ class OASS(TrainedPolicy):
     def prime(self, examples: Examples) -> None:
         if callable(prime := getattr(self.encoder, "prime", None)):
             prime(examples)
+            nn.init.zeros_(self.head.correction.weight)
 
     def encode(self, graphs: Packed) -> Encoding:
         return encode(self.encoder, self.observe(graphs), self.hparams["width"], factored=True)
