@@ -7,6 +7,7 @@ import pyarrow as pa
 
 import dagplan
 from dagplan.core.paths import best_paths
+from samples import trainer
 
 
 def hourly(days, seed=0):
@@ -31,11 +32,6 @@ def schedule(data, choose=best_paths, split="predict"):
     """What `predict` would write for the paths that `choose` gives."""
     graphs = whole(data, split)
     return pa.Table.to_pandas(data.rules.table(graphs, choose(graphs)))
-
-
-def trainer(steps=-1):
-    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    return L.Trainer(max_steps=steps, limit_val_batches=0, enable_model_summary=False, accelerator="cpu", **quiet)
 
 
 def fitted(data, steps, **options):

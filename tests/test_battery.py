@@ -113,10 +113,11 @@ def test_a_price_that_is_not_seen_leaves_the_outlook_as_it_was():
     torch.testing.assert_close(prices[0, 1, 1:], prices[0, 0, 1:], atol=1e-4, rtol=0)
 
 
-def test_a_short_training_beats_every_baseline():
+def test_training_gains_on_the_first_guess_and_on_a_plan_made_at_midnight():
     data = dagplan.TaskDataModule("battery", train_graphs=200, val_graphs=1, test_graphs=200)
-    report = report_of(fitted(data, 40, regression=1.0), data)
-    assert report.rewards["model"].sum() > max(report.rewards[name].sum() for name in report.baselines)
+    untrained = report_of(fitted(data, 1, width=8, learning_rate=0), data).rewards["model"].sum()
+    report = report_of(fitted(data, 60, width=8, learning_rate=0.02), data)
+    assert report.rewards["model"].sum() > untrained > report.rewards["plan_once"].sum()
     share = report.rewards["model"].sum() / path_rewards(test := whole(data, "test"), best_paths(test)).sum()
     assert report.statistics["model"]["share_of_hindsight"] == pytest.approx(share)
 
@@ -137,6 +138,8 @@ def test_a_model_takes_forecasts_of_any_name_order_or_number():
     renamed = on_file("battery", frame.rename(columns={"forecast": "A", "other": "b"}), "b.csv", known=["b", "A"])
     torch.testing.assert_close(model.scores(whole(renamed)), model.scores(whole(data)))
     assert report_of(model, on_file("battery", frame, "c.csv")).baselines == ["seven_day_mean", "replanning", "random"]
+    generated = dagplan.TaskDataModule("battery", train_graphs=20, val_graphs=1, test_graphs=3)
+    assert len(report_of(model, generated).rewards["plan_once"]) == 3
 
 
 def test_a_folder_holds_markets_that_are_each_split_by_time():

@@ -12,6 +12,7 @@ from dagplan.cli import main
 from dagplan.encoders.factored import Factored
 from markets import fitted, hourly, on_file, schedule, whole
 from peeking import shaken
+from samples import trainer
 
 DAYS = 20
 TASKS = {
@@ -90,9 +91,9 @@ def test_fit_test_and_predict(task, tmp_path, capsys):
     rewards = rows.dropna().groupby("graph", sort=False).reward.sum()
     assert rewards[-metrics["graphs"] :].mean() == pytest.approx(metrics["reward"])
 
-    # As a file grows through the day, what was decided stands.
-    growing = frame.assign(price=frame.price.where(frame.index < 395)) if task == "battery" else None
-    (disguised(frame, 394, COLUMNS["with columns"]) if growing is None else growing).to_csv("new.csv", index=False)
+    # What was decided stands, whether later prices are other or not in yet.
+    so_far = frame.assign(price=frame.price.where(frame.index < 395))
+    (so_far if task == "battery" else disguised(frame, 394, COLUMNS["with columns"])).to_csv("new.csv", index=False)
     assert predict("--data.path=new.csv").bought[: 395 - first].tolist() == rows.bought[: 395 - first].tolist()
 
 
@@ -104,6 +105,37 @@ def test_a_graph_has_the_same_scores_alone_and_in_any_batch(task):
         for chosen in ([9, 10, 11], [11, 12, 13]):
             alone = torch.cat([model.scores(graphs.take([graph])) for graph in chosen])
             torch.testing.assert_close(model.scores(graphs.take(chosen)), alone, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("task", "added"),
+    [("battery", {"features": ["volume"]}), ("trading", COLUMNS["with columns"]), ("execution", {"known": ["next"]})],
+)
+def test_a_column_added_in_fine_tuning_changes_nothing_at_first_and_then_counts(task, added):
+    frame = hourly(DAYS)
+    plain, richer = on_file(task, frame, **TASKS[task]), on_file(task, frame, **TASKS[task], **added)
+    model = fitted(plain, 5, width=8, learning_rate=0.05)
+    before = model.scores(whole(plain))
+    model.adapt(richer)
+    torch.testing.assert_close(model.scores(whole(richer)), before, rtol=1e-4, atol=1e-4)
+
+    trainer(3).fit(model, richer)
+    for (name,) in added.values():
+        other = on_file(task, frame.assign(**{name: frame[name][::-1].to_numpy()}), "b.csv", **TASKS[task], **added)
+        assert not torch.equal(model.scores(whole(other)), model.scores(whole(richer)))
+    trainer(1).fit(model, plain)
+    assert model.schema.names == plain.schema.names
+
+
+@pytest.mark.parametrize("known", [[], ["forecast"], ["forecast", "volume"]])
+def test_a_battery_is_fine_tuned_with_more_or_fewer_forecasts(known):
+    model = fitted(on_file("battery", hourly(DAYS), known=["forecast"]), 3, width=8)
+    data = on_file("battery", hourly(DAYS, seed=1), "other.csv", known=known)
+    before = model.scores(whole(data))
+    model.adapt(data)
+    torch.testing.assert_close(model.scores(whole(data)), before)
+    trainer(2).fit(model, data)
+    assert not torch.equal(model.scores(whole(data)), before)
 
 
 def test_factored_states_give_the_dense_scores_and_gradients():

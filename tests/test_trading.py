@@ -1,6 +1,7 @@
 """The rules of trading and order execution, and the .npz layout."""
 
 import itertools
+import statistics
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pytest
 import dagplan
 from dagplan.core.errors import InputError
 from dagplan.core.paths import best_paths, follow, path_rewards
+from dagplan.series import drift
 from markets import fitted, hourly, on_file, report_of, schedule, whole
 
 SHORT = {"window": 8, "head": 2, "tail": 2}
@@ -97,6 +99,18 @@ def test_a_planted_signal_is_learned(task, options):
     data = dagplan.TaskDataModule(task, window=24, signal=0.5, val_graphs=1, test_graphs=400, **options)
     rewards = report_of(fitted(data, 60, width=16, learning_rate=0.02), data).rewards
     assert rewards["model"].mean() > 0.85 * rewards["momentum"].mean() > 0
+
+
+@pytest.mark.parametrize("cost", [0, 1.0])
+def test_the_plan_on_a_moving_forecast_matches_its_closed_form(cost):
+    """Two steps in which one unit may be bought. Waiting keeps the option of buying on the second forecast."""
+    source, target, step = np.array([[0, 0, 1, 1, 2], [1, 2, 3, 4, 4], [0, 0, 1, 1, 1]])
+    shape = drift.Shape(source, target, step, np.array([0.0, 1, 0, 1, 0]), np.array([0.0, 0, 1, 0, 1]))
+    forecast = np.linspace(-2, 2, 9)[:, None].repeat(2, axis=1)
+    found = drift.advantages(shape, drift.prospects(shape, 0.6), forecast, np.full((9, 2), float(cost)))
+    normal = statistics.NormalDist()
+    wait = [0.8 * (normal.pdf(z) + z * normal.cdf(z)) for z in (0.6 * forecast[:, 0] - cost) / 0.8]
+    np.testing.assert_allclose(found[:, 1] - found[:, 0], 1.6 * forecast[:, 0] - cost - wait, atol=0.01)
 
 
 def test_a_random_walk_with_fees_gives_no_profit():

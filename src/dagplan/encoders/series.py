@@ -1,5 +1,6 @@
 """The causal encoder for time series."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -45,16 +46,21 @@ class Series(nn.Module):
         self.correction = correction
         self.known, self.local = Inputs(layout, known=True), Inputs(layout, known=False)
         plans = lookahead and PriceLookahead.suits(layout)
-        self.prices = PriceLookahead(layout, self.known.width) if plans else None
+        self.prices = PriceLookahead(layout, self.known.channels) if plans else None
+        inputs = [*self.local.channels, *(PriceLookahead.CHANNELS if plans else self.known.channels), "time left"]
+        self.past = nn.LSTM(len(inputs), width, layers, batch_first=True)
+        self.input_channels: dict[str, Sequence[Hashable]] = {"past.weight_ih_l0": inputs}
+        inputs = [*inputs, *(("past", i) for i in range(width))]
         self.ahead = None
-        if self.known.width and not plans:
-            self.ahead = nn.LSTM(self.known.width, width, layers, batch_first=True)
-        inputs = self.local.width + (PriceLookahead.WIDTH if plans else self.known.width) + 1
-        self.past = nn.LSTM(inputs, width, layers, batch_first=True)
-        inputs += width * (1 + (self.ahead is not None))
-        self.now = nn.Linear(inputs, width)
+        if self.known.channels and not plans:
+            self.ahead = nn.LSTM(len(self.known.channels) + 1, width, layers, batch_first=True)
+            self.input_channels["ahead.weight_ih_l0"] = [*self.known.channels, "time left"]
+            inputs += [("ahead", i) for i in range(width)]
+        self.now = nn.Linear(len(inputs), width)
         self.drift = DriftLookahead(inputs) if lookahead and not plans and DriftLookahead.suits(layout) else None
         self.choice = nn.Sequential(nn.Linear(sum(layout.tiers[:2]), width), nn.SiLU(), nn.Linear(width, width))
+        known, near, _ = layout.tier_channels
+        self.input_channels |= {"now.weight": inputs, "choice.0.weight": known + near}
         self.register_buffer("readable", torch.ones(layout.edge_known), persistent=False)
         self.readable[[1 + i for i, name in enumerate(_numbers(layout, "edge", True)) if name.startswith(RAW)]] = 0
 
@@ -67,7 +73,7 @@ class Series(nn.Module):
         inputs = torch.cat([local, known if plan is None else plan.steps, time], dim=2)
         memories = [self.past(inputs)[0]]
         if self.ahead is not None:
-            memories.append(_reversed(self.ahead(_reversed(known, left))[0], left))
+            memories.append(_reversed(self.ahead(_reversed(torch.cat([known, time], dim=2), left))[0], left))
         inputs = torch.cat([inputs, *memories], dim=2)
         if plan is not None:
             states = self.now(inputs).tanh() * (self.correction * plan.unit[:, None, None])
@@ -105,16 +111,20 @@ class Inputs(nn.Module):
         kept = [i for i, name in enumerate(numbers) if not name.startswith(RAW)]
         # The channels are the numbers, then a flag for each that is missing, then the categories.
         labels = range(2 * len(numbers), layout.step_known if known else layout.step_local)
-        flags = torch.zeros(len(numbers), int(bool(kept)))
+        flags = torch.zeros(len(numbers))
         flags[kept] = 1 / max(len(kept), 1)
         self.register_buffer("values", torch.tensor([*kept, *labels], dtype=torch.int64), persistent=False)
-        self.register_buffer("flags", flags, persistent=False)
-        self.width = len(self.values) + flags.shape[1]
+        self.register_buffer("flags", flags)
+        given = layout.channels(tensor := "step_known" if known else "step_local")
+        self.channels: list[Hashable] = [given[i] for i in (*kept, *labels)]
+        self.channels += [(tensor, "missing")] * bool(kept)
+        self.input_channels = {"flags": given[len(numbers) : labels.start]}
 
     def forward(self, channels: Tensor, rows: Tensor) -> Tensor:
         """[G, T, width] from `channels` [S, *], laid out by `rows` [G, T]."""
         values = channels.gather(1, self.values.expand(len(channels), -1)).clamp_(-LARGEST_INPUT, LARGEST_INPUT)
-        inputs = torch.cat([values, channels[:, len(self.flags) : 2 * len(self.flags)] @ self.flags], dim=1)
+        missing = channels[:, len(self.flags) : 2 * len(self.flags)] @ self.flags[:, None]
+        inputs = torch.cat([values, missing], dim=1)[:, : len(self.channels)]
         padded = inputs if rows.numel() == len(inputs) else inputs.index_select(0, rows.flatten())
         return padded.unflatten(0, rows.shape)
 

@@ -1,6 +1,7 @@
 """The lookahead for trading and execution: forecast the price's next change, and plan on how that forecast moves."""
 
 import math
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
@@ -23,9 +24,10 @@ LARGEST_CHANGE = 6.0  # in usual changes; a larger one teaches no more
 class DriftLookahead(nn.Module):
     """For graphs where what is held gains the price's change. Every step teaches the forecast, traded on or not."""
 
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: Sequence[Hashable]) -> None:
         super().__init__()
-        self.forecast = zero_linear(inputs)
+        self.forecast = zero_linear(len(inputs))
+        self.input_channels = {"forecast.weight": inputs}
         self.log_spread = nn.Parameter(torch.tensor(math.log(0.05) / PACE))
         self.log_memory = nn.Parameter(torch.tensor(math.log(5.0) / PACE))
         self._solved: tuple[Shape, float, np.ndarray] | None = None
@@ -58,7 +60,7 @@ class DriftLookahead(nn.Module):
         edges, held = seen.edge_index[:, : len(place)], seen.raw["node", HELD][: len(seen.batch) // copies]
         traded = seen.raw["edge", BOUGHT][: len(place)].abs()
         shape = Shape(*(array(a).copy() for a in (*edges, place, traded.nan_to_num(), held.nan_to_num())))
-        cost = seen.raw["step", COST][rows].sinh().nan_to_num(torch.inf)
+        cost = seen.raw["step", COST][rows].nan_to_num(torch.inf)
         series = (array(values.reshape(copies, -1)).astype(np.float64) / unit for values in (forecast, cost))
         advantage = advantages(shape, self._prospects(shape, memory.item()), *series).ravel() * np.float32(unit / EDGE)
         return torch.from_numpy(advantage).to(rows.device), loss

@@ -1,5 +1,6 @@
 """The lookahead for prices: predict the rest of the graph's prices at each step, and plan on them."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from dagplan.sweeps import tensor_like
 
 TAIL = 6.0  # degrees of freedom of the surprises, so that a price spike does not steer the fit
 TEMPERATURE = 0.1  # of the plan, in usual errors on the largest trade
+DOUBT = 0.05  # how much the weight of an input varies from day to day, at first
 MEMORY = 40  # days over which past misses fade
 
 
@@ -40,13 +42,13 @@ class PriceProcess(nn.Module):
         self.linear = zero_linear(inputs)
         self.log_sizes = nn.Parameter(torch.tensor([-2.0, -1.0, -0.3, -1.0, -0.75]))  # of the first five in the sum
         self.log_ranges = nn.Parameter(torch.tensor([-2.5, -0.2, 0.7]))  # two in graph lengths, one in usual errors
-        self.log_doubts = nn.Parameter(torch.full((inputs,), -3.0))
+        self.doubts = nn.Parameter(torch.ones(inputs))
         self.register_buffer("fading", (-torch.arange(past_days) / MEMORY).softmax(0).sqrt(), persistent=False)
 
     def forward(self, known: Tensor, past: Tensor, expected: Tensor, miss: Tensor, place: Tensor) -> Outlook:
         """`known` and `past` are [G, T, *], the rest [G, T]. `miss` is NaN where unseen; `place` runs from 0 to 1."""
         mean, sizes = self.linear(known)[..., 0], self.log_sizes.exp()
-        shapes = torch.cat([past * (self.fading * sizes[4]), known * self.log_doubts.exp()], dim=2)
+        shapes = torch.cat([past * (self.fading * sizes[4]), known * (DOUBT * self.doubts)], dim=2)
         seen = ~miss.isnan()
         # A price that is not seen is one with so much noise that it says nothing.
         noise = torch.where(seen, sizes[0] ** 2 + 1e-3, 1e12)
@@ -67,20 +69,21 @@ class PriceProcess(nn.Module):
 class PricePlan(NamedTuple):
     advantage: Tensor  # [E] in units of `reward_scale`
     unit: Tensor  # [G] of a correction. It grows with the prices, as the advantage does, so decisions need no unit
-    steps: Tensor  # [G, T, WIDTH] the miss and the surprise
+    steps: Tensor  # [G, T, CHANNELS]
     loss: Tensor
 
 
 class PriceLookahead(nn.Module):
     """For graphs whose edges pay a known multiple of the step's price."""
 
-    WIDTH = 2
+    CHANNELS = ("miss", "surprise")
 
-    def __init__(self, layout: Layout, inputs: int) -> None:
+    def __init__(self, layout: Layout, inputs: Sequence[Hashable]) -> None:
         super().__init__()
         names = [column.name for column in layout.schema.step]
         self.past = [name for name in names if name.startswith(PAST_MISS) and layout.view.knows("step", name)]
-        self.process = PriceProcess(inputs, len(self.past))
+        self.process = PriceProcess(len(inputs), len(self.past))
+        self.input_channels = {"process.linear.weight": inputs, "process.doubts": inputs}
 
     @staticmethod
     def suits(layout: Layout) -> bool:

@@ -13,12 +13,12 @@ RAW = "raw "
 PRICE = RAW + "price"  # step: what is paid, or the mid price
 HALF_SPREAD = RAW + "half spread"  # step
 UNIT = RAW + "unit"  # step: what the rewards of a window that starts here are divided by
+COST = RAW + "cost"  # step: the half spread and fee on one unit, over the usual size of a price change
 EXPECTED = RAW + "expected price"  # step, known: a first guess at the price
 ERROR = RAW + "usual error"  # step, known: how far off that guess tends to be; positive
 PAST_MISS = RAW + "past miss "  # step, known, numbered from 1: how far off the guess was so many days ago
 PAID = RAW + "paid"  # edge, known: the edge's reward is minus this times the price
 CHANGE = "last change"  # step: in the price, over its usual size
-COST = "cost of a trade"  # step: the inverse sinh of the half spread and fee on one unit, over that size
 BOUGHT = "bought"  # edge, known: what is bought, negative when sold, in units that `SeriesTask.amounts` converts
 HELD = "held"  # node, known: what is held, in the same units
 

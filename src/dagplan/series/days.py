@@ -147,7 +147,8 @@ def day_columns(days: Days, price: np.ndarray, known: Mapping[str, np.ndarray]) 
     own = {PRICE: price, EXPECTED: expected, ERROR: doubt}
     own[SEVEN_DAY_MEAN] = _first(seven_days, days.rows(days.mean(seven_days)))
     own[FORECAST] = _first(*list(known.values())[:1], own[SEVEN_DAY_MEAN])
-    own |= {name: (values - expected) / error for name, values in prices.items()}
+    # Rounded, or without forecasts the rounding error in "lately" would be scaled up into a feature.
+    own |= {name: ((values - expected) / error).round(9) for name, values in prices.items()}
     own |= {name: values / error for name, values in misses.items()}
     own["size of misses lately"] = np.log(0.1 + days.usual(np.abs(miss), 14) / error)
     own["size of the miss yesterday"] = np.log1p(np.abs(misses["miss yesterday"]) / error)

@@ -105,7 +105,7 @@ class WindowTask(SeriesTask):
         columns[CHANGE] = ratio(change, usual)
         columns |= {f"trend {n}": ratio(trailing_mean(change, n) * np.sqrt(2 * n), usual) for n in (4, 16, 64)}
         columns["recent volatility"] = ratio(np.sqrt(trailing_mean(change**2, 10)), usual)
-        columns[COST] = np.arcsinh(ratio(self.cost(price, half_spread, 0.0), usual))
+        columns[COST] = ratio(self.cost(price, half_spread, 0.0), usual)
         if time is not None:
             seconds = time.astype(np.float64)
             columns[YEARS] = (seconds - earlier(seconds)) / (365.25 * 86400)
