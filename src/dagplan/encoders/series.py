@@ -47,7 +47,7 @@ class Series(nn.Module):
         self.known, self.local = Inputs(layout, known=True), Inputs(layout, known=False)
         plans = lookahead and PriceLookahead.suits(layout)
         self.prices = PriceLookahead(layout, self.known.channels) if plans else None
-        inputs = [*self.local.channels, *(PriceLookahead.CHANNELS if plans else self.known.channels), "time left"]
+        inputs = [*self.local.channels, *(["surprise"] if plans else self.known.channels), "time left"]
         self.past = nn.LSTM(len(inputs), width, layers, batch_first=True)
         self.input_channels: dict[str, Sequence[Hashable]] = {"past.weight_ih_l0": inputs}
         inputs = [*inputs, *(("past", i) for i in range(width))]
@@ -70,7 +70,7 @@ class Series(nn.Module):
         plan = None if self.prices is None else self.prices(seen, known, rows)
         left = seen.step_ptr[1:, None] - 1 - rows
         time = (left / seen.step_ptr.diff()[:, None])[..., None]
-        inputs = torch.cat([local, known if plan is None else plan.steps, time], dim=2)
+        inputs = torch.cat([local, known if plan is None else plan.surprise, time], dim=2)
         memories = [self.past(inputs)[0]]
         if self.ahead is not None:
             memories.append(_reversed(self.ahead(_reversed(torch.cat([known, time], dim=2), left))[0], left))

@@ -69,14 +69,12 @@ class PriceProcess(nn.Module):
 class PricePlan(NamedTuple):
     advantage: Tensor  # [E] in units of `reward_scale`
     unit: Tensor  # [G] of a correction. It grows with the prices, as the advantage does, so decisions need no unit
-    steps: Tensor  # [G, T, CHANNELS]
+    surprise: Tensor  # [G, T, 1]
     loss: Tensor
 
 
 class PriceLookahead(nn.Module):
     """For graphs whose edges pay a known multiple of the step's price."""
-
-    CHANNELS = ("miss", "surprise")
 
     def __init__(self, layout: Layout, inputs: Sequence[Hashable]) -> None:
         super().__init__()
@@ -110,8 +108,7 @@ class PriceLookahead(nn.Module):
         prices = (expected[:, None, :] + error[:, None, :] * outlook.prices) / temperature[:, None, None]
         planner = Replanner(seen.topology, array(seen.step_ptr), array(seen.node_step[source]), array(paid))
         advantage = _Replan.apply(prices, planner).float() * (temperature / seen.reward_scale)[graph]
-        steps = torch.stack([miss.nan_to_num(), outlook.surprise], dim=2).asinh()
-        return PricePlan(advantage, unit / seen.reward_scale, steps, outlook.loss)
+        return PricePlan(advantage, unit / seen.reward_scale, outlook.surprise.asinh()[..., None], outlook.loss)
 
 
 class _Replan(torch.autograd.Function):

@@ -1,6 +1,6 @@
 """Prices cut into calendar days, with what the days before say about each one.
 
-Every column here but the price is known at midnight: it comes from earlier days and from the user's known columns.
+Every column here but the price and its miss is known at midnight: it comes from earlier days and from the user's known columns.
 """
 
 from collections.abc import Mapping
@@ -25,6 +25,7 @@ from dagplan.series.columns import (
 
 SEVEN_DAY_MEAN = RAW + "seven-day mean"
 FORECAST = RAW + "forecast"  # the first known column or, without one, the seven-day mean
+MISS = "miss"  # of the price from the first guess
 
 DAY = 86400
 PAST_DAYS = 56  # whose misses show how the times of day err together
@@ -145,6 +146,7 @@ def day_columns(days: Days, price: np.ndarray, known: Mapping[str, np.ndarray]) 
     unusual = _first(expected - days.level(price, 28), 0.0) / error
     doubt = error * (1 + (unusual / 4) ** 2) ** 0.25
     own = {PRICE: price, EXPECTED: expected, ERROR: doubt}
+    own[MISS] = np.arcsinh((price - expected) / doubt)
     own[SEVEN_DAY_MEAN] = _first(seven_days, days.rows(days.mean(seven_days)))
     own[FORECAST] = _first(*list(known.values())[:1], own[SEVEN_DAY_MEAN])
     # Rounded, or without forecasts the rounding error in "lately" would be scaled up into a feature.

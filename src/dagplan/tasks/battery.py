@@ -15,7 +15,7 @@ from dagplan.core.paths import Paths, best_paths, follow, path_rewards
 from dagplan.core.schema import Schema
 from dagplan.core.sources import Dataset
 from dagplan.series.columns import BOUGHT, ERROR, PAID, PRICE, Columns, column, ratio
-from dagplan.series.days import FORECAST, SEVEN_DAY_MEAN, Days, day_columns
+from dagplan.series.days import FORECAST, MISS, SEVEN_DAY_MEAN, Days, day_columns
 from dagplan.series.episodes import Episodes, Steps
 from dagplan.series.power import from_market, generated_prices, price_files, to_midnight
 from dagplan.series.replan import Replanner, padded_rows
@@ -121,7 +121,7 @@ class Battery(SeriesTask):
         return super().table(graphs, paths)
 
     def known_columns(self, schema: Schema) -> list[str]:
-        return [name for name in schema.names if name not in (PRICE, *self.features)]
+        return [name for name in schema.names if name not in (PRICE, MISS, *self.features)]
 
     @cached_property
     def _levels(self) -> tuple[int, int]:

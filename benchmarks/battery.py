@@ -1,0 +1,49 @@
+"""A battery on three electricity markets: its share of the hindsight profit over each file's last 182 days."""
+
+from pathlib import Path
+from typing import Any
+
+import fitting
+import harness
+import numpy as np
+
+MARKETS = ("BE", "DE", "PJM")
+PRICE, FORECASTS = "--data.price=Real price", "--data.known=[DNN Ensemble, LEAR Ensemble]"
+NAMES = {
+    "seven_day_mean": "Plan once on the last seven days' mean",
+    "plan_once": "Plan once on the DNN forecast",
+    "replanning": "Re-plan hourly",
+}
+
+
+def prices(market: str) -> Path:
+    if not (path := fitting.SHARED_DATA / "electricity" / f"Forecasts_{market}_DNN_LEAR_ensembles.csv").exists():
+        raise SystemExit(f"There is no {path}. docs/results/battery.md says where it comes from.")
+    return path
+
+
+def share(metrics: dict[str, Any], policy: str = "model") -> float:
+    return metrics["statistics"][policy]["share_of_hindsight"]
+
+
+def fit(path: Path, seed: int, *options: str) -> fitting.Fit:
+    return fitting.fit("--config=oass-battery", f"--data.path={path}", PRICE, f"--seed_everything={seed}", *options)
+
+
+def main() -> None:
+    harness.parser(__doc__).parse_args()
+    for title, options in (("With the forecasts", [FORECASTS]), ("Without forecasts", [])):
+        fits = [[fit(prices(market), seed, *options) for seed in fitting.SEEDS] for market in MARKETS]
+        first = [runs[0].metrics for runs in fits]
+        rows = [["Hindsight profit a day", *(f"{metrics['optimum']:.2f}" for metrics in first), "", ""]]
+        for policy in filter(first[0]["statistics"].__contains__, NAMES):
+            shares = [share(metrics, policy) for metrics in first]
+            rows.append([NAMES[policy], *(fitting.percent([s]) for s in (*shares, np.mean(shares))), ""])
+        ours = np.array([[share(run.metrics) for run in runs] for runs in fits])
+        seconds = harness.spread((run.seconds for runs in fits for run in runs), ".0f")
+        rows.append(["dagplan", *map(fitting.percent, (*ours, ours.mean(axis=0))), seconds])
+        print(f"\n{title}\n", harness.table(["Policy", *MARKETS, "Mean", "CPU s"], rows), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

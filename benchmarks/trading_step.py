@@ -1,0 +1,63 @@
+"""Time a whole trading step, loading included: `Trainer.fit` beside the `oass` package's trainer, on one thread.
+
+Both train a 3-layer LSTM of width 16 on the same windows of 240 steps and 49 inputs, 32 at a time.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import harness
+import lightning as L
+import numpy as np
+import torch
+
+import dagplan
+
+WINDOWS, STEPS, INPUTS = 1024, 240, 49
+WARM_UP = 20
+
+
+class Clock(L.Callback):
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def on_train_batch_end(self, *args: Any) -> None:
+        self.times.append(time.process_time())
+
+
+def time_ours(path: Path, steps: int, lookahead: bool) -> float:
+    """The median CPU time from the end of one step to the end of the next."""
+    model = dagplan.OASS(width=16, encoder_options={"layers": 3, "lookahead": lookahead})
+    data = dagplan.TaskDataModule("trading", path=str(path), val_share=0, test_share=0)
+    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+    L.Trainer(max_steps=WARM_UP + steps, callbacks=[clock := Clock()], accelerator="cpu", **quiet).fit(model, data)
+    return float(np.median(np.diff(clock.times[WARM_UP:])))
+
+
+def main() -> None:
+    parser = harness.parser(__doc__)
+    parser.add_argument("--steps", type=int, default=100, help="how many to time in each round")
+    parser.add_argument("--rounds", type=int, default=3, help="how often the two take turns")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    rng = np.random.default_rng(0)
+    inputs = rng.standard_normal((WINDOWS, STEPS, INPUTS), dtype=np.float32)
+    price = 100 * np.exp(0.001 * rng.standard_normal((WINDOWS, STEPS)).cumsum(axis=1))
+    rounds = []
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "windows.npz"), input_data=inputs, buy_price=price, sell_price=price)
+        for _ in range(args.rounds):
+            peer = harness.run_peer(args.peers, "oass_trading.py", seconds=args.steps / 50, inputs=inputs, price=price)
+            rounds.append([peer["step"], peer["network"], *(time_ours(path, args.steps, on) for on in (False, True))])
+    names = "`oass` package", "Its network alone", "dagplan without the lookahead", "dagplan"
+    times = np.array(rounds).T
+    rows = [
+        [n, harness.spread(1000 * t, ".1f"), harness.spread(times[0] / t)] for n, t in zip(names, times, strict=True)
+    ]
+    print(harness.table(["A step of", "CPU ms", "Times faster"], rows))
+
+
+if __name__ == "__main__":
+    main()
