@@ -2,7 +2,7 @@
 
 import sys
 
-from dagplan.cli import main
+from dagplan.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

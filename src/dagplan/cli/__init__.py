@@ -1,5 +1,6 @@
 """The `dagplan` command. It imports torch and Lightning only for the commands that need them."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,16 @@ examples:
   dagplan solve trips/ --out best.csv
 
 `dagplan COMMAND --help` lists a command's options."""
+
+
+def program() -> int:
+    """`main`, for a process that does nothing else."""
+    # Imports make a million objects and no garbage. Looking through them again and again is a fifth of the start-up.
+    gc.set_threshold(100_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(args: Sequence[str] | None = None) -> int:

@@ -15,7 +15,8 @@ def _group_by_source(nodes: int, source: np.ndarray, target: np.ndarray) -> tupl
         offsets[u + 2] += 1
     for u in range(nodes):
         offsets[u + 2] += offsets[u + 1]
-    rows, heads = np.empty(len(source), dtype=np.int32), np.empty(len(source), dtype=np.int32)
+    pairs = np.empty((len(source), 2), dtype=np.int32)  # Side by side, they cost one cache miss and not two.
+    rows, heads = pairs[:, 0], pairs[:, 1]
     for e, u in enumerate(source):
         rows[offsets[u + 1]], heads[offsets[u + 1]] = e, target[e]
         offsets[u + 1] += 1
@@ -94,8 +95,11 @@ def arrange(
         if starts == 0 or ends == 0:
             return (NO_START if starts == 0 else NO_END), g
 
-        starts = 0
-        for u in order[::-1]:
+        # With the default starts and ends every node is on a path, and a large graph is spared two passes.
+        pruned = max(start[node_ptr[g] : node_ptr[g + 1]].max(), end[node_ptr[g] : node_ptr[g + 1]].max()) >= 0
+        reached[:] = not pruned
+        starts = 0 if pruned else starts
+        for u in order[: n if pruned else 0][::-1]:
             useful[u] = is_end[u]
             e = offsets[u]
             while e < offsets[u + 1] and not useful[u]:
@@ -117,15 +121,16 @@ def arrange(
                     edges[0, edges_out], edges[1, edges_out], edges[2, edges_out] = 0, kept, -1
                     edges_out += 1
                 kept += 1
-                for e in range(offsets[u], offsets[u + 1]):
-                    reached[heads[e]] = useful[heads[e]]
+                if pruned:
+                    for e in range(offsets[u], offsets[u + 1]):
+                        reached[heads[e]] = useful[heads[e]]
 
         terminal = False
         for u in order:
             if reached[u]:
                 before = edges_out
                 for e in range(offsets[u], offsets[u + 1]):
-                    if reached[heads[e]]:
+                    if not pruned or reached[heads[e]]:
                         edges[0, edges_out], edges[1, edges_out] = position[u], position[heads[e]]
                         edges[2, edges_out] = rows[e]
                         edges_out += 1

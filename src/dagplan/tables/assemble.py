@@ -89,6 +89,8 @@ class Assembly:
                 self._edge_counts[first:last] += np.bincount(graph - first)
                 largest = int(first + self._edge_counts[first:last].argmax())
                 check_size(f"{layout.sheet.title}: so far {self._title(largest)}", 0, self._edge_counts[largest])
+            if self._graphs is not None:  # Their numbers take a quarter of the room.
+                batch = replace(batch, table=batch.table.drop_columns(str(layout.roles["graph"])))
             yield sort_by_graph(batch, graph, self._graphs)
 
     def _node_batches(self) -> Iterator[Rows]:
