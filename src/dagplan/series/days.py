@@ -1,6 +1,6 @@
 """Prices cut into calendar days, with what the days before say about each one.
 
-Every column here but the price and its miss is known at midnight: it comes from earlier days and from the user's known columns.
+Every column here but the price and its miss is known at midnight, from earlier days and the user's known columns.
 """
 
 from collections.abc import Mapping
