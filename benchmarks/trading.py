@@ -30,8 +30,8 @@ PEER_WINDOWS, TEST_WINDOWS, WALK_WINDOWS = 30_000, 10_000, 2_000
 PEER_TIME = 3
 TUNING_SEED = 100
 CHOICES = [
-    {"lr": lr, "decay": decay, "batch": batch, "layers": 3}
-    for lr, decay, batch in ((0.001, 0, 32), (0.01, 1, 32), (0.01, 1, 128), (0.03, 1, 256))
+    dict(zip(("lr", "decay", "batch", "layers"), values, strict=True))
+    for values in ((0.003, 0, 32, 3), (0.01, 1, 128, 3), (0.03, 1, 256, 3), (0.01, 1, 128, 1))
 ]
 PEER = {"trading": CHOICES[2], "execution": CHOICES[2]}  # as `tune` chose them
 MARKETS = {"EURUSD": "FOREX_EURUSD_1H_ASK.csv", "GOOGL": "STOCKS_GOOGL.csv"}
@@ -125,8 +125,10 @@ def signal(python: Path, names: Iterable[str]) -> None:
 
 def tune(python: Path, names: Iterable[str]) -> None:
     for name in names:
-        runs = [choice | {"seconds": PEER_TIME * spent} for spent in fit(name, TUNING_SEED)[:1] for choice in CHOICES]
+        spent, ours = fit(name, TUNING_SEED)
+        runs = [choice | {"seconds": PEER_TIME * spent} for choice in CHOICES]
         policies = dict(zip(map(str, CHOICES), peer_policies(python, name, TUNING_SEED, runs, TUNE, 1000), strict=True))
+        policies[f"{OURS}, {spent:.0f} CPU s"] = ours
         scores = rewards(name, task_class(name)(seed=TUNING_SEED), policies, TUNE, 1000)
         rows = [[policy, f"{scores[policy][1].mean():.2f}"] for policy in policies]
         print(f"\n{name}\n", harness.table(["Settings", "Expected shortfall"], rows), sep="\n", flush=True)

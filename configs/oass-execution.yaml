@@ -2,7 +2,7 @@
 data:
   task: execution
   batch_size: 128
-  train_graphs: 12800
+  train_graphs: 25600
 model:
   width: 16
   learning_rate: 0.01
@@ -12,4 +12,4 @@ trainer:
   max_steps: 600
   # Often on a short file, which is soon overfitted; on generated prices, only at the end.
   val_check_interval: 1.0
-  check_val_every_n_epoch: 6
+  check_val_every_n_epoch: 3

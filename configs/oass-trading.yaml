@@ -1,6 +1,7 @@
 # OASS for trading. For your own prices add --data.path and --data.price, or --data.bid and --data.ask.
 data:
   task: trading
+  train_graphs: 6400
 model:
   width: 16
   learning_rate: 0.01
@@ -10,4 +11,4 @@ trainer:
   max_steps: 600
   # Often on a short file, which is soon overfitted; on generated prices, only at the end.
   val_check_interval: 1.0
-  check_val_every_n_epoch: 6
+  check_val_every_n_epoch: 3

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from dagplan.core.errors import InputError, check_range
 from dagplan.encoders import Encoding, register_encoder
@@ -56,8 +57,10 @@ class Series(nn.Module):
             self.ahead = nn.LSTM(len(self.known.channels) + 1, width, layers, batch_first=True)
             self.input_channels["ahead.weight_ih_l0"] = [*self.known.channels, "time left"]
             inputs += [("ahead", i) for i in range(width)]
-        self.now = nn.Linear(len(inputs), width)
-        self.drift = DriftLookahead(inputs) if lookahead and not plans and DriftLookahead.suits(layout) else None
+        self.drift = DriftLookahead() if lookahead and not plans and DriftLookahead.suits(layout) else None
+        self.now = nn.Linear(len(inputs), width + (self.drift is not None))  # the state, then the forecast
+        with torch.no_grad():
+            self.now.weight[width:], self.now.bias[width:] = 0, 0
         self.choice = nn.Sequential(nn.Linear(sum(layout.tiers[:2]), width), nn.SiLU(), nn.Linear(width, width))
         known, near, _ = layout.tier_channels
         self.input_channels |= {"now.weight": inputs, "choice.0.weight": known + near}
@@ -74,14 +77,18 @@ class Series(nn.Module):
         memories = [self.past(inputs)[0]]
         if self.ahead is not None:
             memories.append(_reversed(self.ahead(_reversed(torch.cat([known, time], dim=2), left))[0], left))
-        inputs = torch.cat([inputs, *memories], dim=2)
+        # In parts, since joining them would have autograd find a gradient for the inputs too.
+        weights = self.now.weight.split([part.shape[2] for part in (inputs, *memories)], dim=1)
+        states = sum(map(linear, memories, weights[1:]), linear(inputs, weights[0], self.now.bias))
         if plan is not None:
-            states = self.now(inputs).tanh() * (self.correction * plan.unit[:, None, None])
+            states = states.tanh() * (self.correction * plan.unit[:, None, None])
             return Encoding(self._by_edge(seen, states), plan.advantage, loss=plan.loss)
         if self.drift is None:
-            return Encoding(self._by_edge(seen, self.now(inputs)))
-        state = self._by_edge(seen, self.now(inputs).tanh() * self.correction)
-        advantage, loss = self.drift(seen, inputs, rows, state.place)
+            return Encoding(self._by_edge(seen, states))
+        states, forecast = states.split([states.shape[2] - 1, 1], dim=2)
+        state = self._by_edge(seen, states.contiguous().tanh())
+        advantage, loss = self.drift(seen, forecast[..., 0], rows, state.place)
+        state = replace(state, choice=state.choice * self.correction)
         return Encoding(state, advantage, loss=loss)
 
     def _by_edge(self, seen: Observation, states: Tensor) -> Factored:
@@ -109,22 +116,25 @@ class Inputs(nn.Module):
         super().__init__()
         numbers = _numbers(layout, "step", known)
         kept = [i for i, name in enumerate(numbers) if not name.startswith(RAW)]
+        self.flagged = bool(kept)
         # The channels are the numbers, then a flag for each that is missing, then the categories.
         labels = range(2 * len(numbers), layout.step_known if known else layout.step_local)
         flags = torch.zeros(len(numbers))
         flags[kept] = 1 / max(len(kept), 1)
-        self.register_buffer("values", torch.tensor([*kept, *labels], dtype=torch.int64), persistent=False)
+        self.register_buffer(
+            "values", torch.tensor([*kept, *labels, *[0] * self.flagged], dtype=torch.int64), persistent=False
+        )
         self.register_buffer("flags", flags)
         given = layout.channels(tensor := "step_known" if known else "step_local")
         self.channels: list[Hashable] = [given[i] for i in (*kept, *labels)]
-        self.channels += [(tensor, "missing")] * bool(kept)
+        self.channels += [(tensor, "missing")] * self.flagged
         self.input_channels = {"flags": given[len(numbers) : labels.start]}
 
     def forward(self, channels: Tensor, rows: Tensor) -> Tensor:
         """[G, T, width] from `channels` [S, *], laid out by `rows` [G, T]."""
-        values = channels.gather(1, self.values.expand(len(channels), -1)).clamp_(-LARGEST_INPUT, LARGEST_INPUT)
-        missing = channels[:, len(self.flags) : 2 * len(self.flags)] @ self.flags[:, None]
-        inputs = torch.cat([values, missing], dim=1)[:, : len(self.channels)]
+        inputs = channels.gather(1, self.values.expand(len(channels), -1)).clamp_(-LARGEST_INPUT, LARGEST_INPUT)
+        if self.flagged:
+            inputs[:, -1] = channels[:, len(self.flags) : 2 * len(self.flags)] @ self.flags
         padded = inputs if rows.numel() == len(inputs) else inputs.index_select(0, rows.flatten())
         return padded.unflatten(0, rows.shape)
 

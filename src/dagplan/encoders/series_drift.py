@@ -1,14 +1,12 @@
 """The lookahead for trading and execution: forecast the price's next change, and plan on how that forecast moves."""
 
 import math
-from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss
 
-from dagplan.encoders.lookahead import zero_linear
 from dagplan.foreign import array
 from dagplan.observation import Layout, Observation
 from dagplan.series.columns import BOUGHT, CHANGE, COST, HELD
@@ -24,10 +22,8 @@ LARGEST_CHANGE = 6.0  # in usual changes; a larger one teaches no more
 class DriftLookahead(nn.Module):
     """For graphs where what is held gains the price's change. Every step teaches the forecast, traded on or not."""
 
-    def __init__(self, inputs: Sequence[Hashable]) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.forecast = zero_linear(len(inputs))
-        self.input_channels = {"forecast.weight": inputs}
         self.log_spread = nn.Parameter(torch.tensor(math.log(0.05) / PACE))
         self.log_memory = nn.Parameter(torch.tensor(math.log(5.0) / PACE))
         self._solved: tuple[Shape, float, np.ndarray] | None = None
@@ -38,19 +34,20 @@ class DriftLookahead(nn.Module):
         known = {("edge", BOUGHT), ("node", HELD)}
         return known | {("step", CHANGE), ("step", COST)} <= columns and all(layout.view.knows(*c) for c in known)
 
-    def forward(self, seen: Observation, inputs: Tensor, rows: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, seen: Observation, forecast: Tensor, rows: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
         """The edges' advantages [E], and the loss.
 
-        `inputs` [G, T, *] is laid out by `rows` [G, T]. `place` is the time step of each edge of the first graph, if
+        `forecast` [G, T] is laid out by `rows` [G, T]. `place` is the time step of each edge of the first graph, if
         all have its shape, or else of every edge, counted along `rows`.
         """
-        forecast = GAIN * self.forecast(inputs)[..., 0].float()
+        forecast = GAIN * forecast.float()
         change = seen.raw["step", CHANGE][rows[:, 1:]].clamp(-LARGEST_CHANGE, LARGEST_CHANGE)
         taught = ~change.isnan() & (rows[:, 1:] > rows[:, :-1])
         loss = huber_loss(forecast[:, :-1], change.nan_to_num(), reduction="none", delta=2.0)
 
         forecast = forecast.detach()
         spread, memory = (PACE * self.log_spread).exp(), (PACE * self.log_memory).exp()
+        # The Gaussian likelihoods of the forecast's size and of its moves.
         size = (forecast[:, :-1].square() + LEAST_SPREAD**2) / spread**2
         moved = (forecast.diff() / spread.detach()).square() / 2 * (1 + memory)  # 1 on average in an AR(1) process
         fit = size / 2 + spread.log() + moved - memory.log1p()
@@ -60,7 +57,7 @@ class DriftLookahead(nn.Module):
         edges, held = seen.edge_index[:, : len(place)], seen.raw["node", HELD][: len(seen.batch) // copies]
         traded = seen.raw["edge", BOUGHT][: len(place)].abs()
         shape = Shape(*(array(a).copy() for a in (*edges, place, traded.nan_to_num(), held.nan_to_num())))
-        cost = seen.raw["step", COST][rows].nan_to_num(torch.inf)
+        cost = seen.raw["step", COST][rows]
         series = (array(values.reshape(copies, -1)).astype(np.float64) / unit for values in (forecast, cost))
         advantage = advantages(shape, self._prospects(shape, memory.item()), *series).ravel() * np.float32(unit / EDGE)
         return torch.from_numpy(advantage).to(rows.device), loss

@@ -12,6 +12,7 @@ from dagplan.core.jit import kernel
 
 REACH, FORECASTS = 4.0, 41  # the grid of forecasts runs from -REACH to REACH
 COSTS = np.array([0, 0.5, 1, 2, 4, 8, 16, 64])  # the grid of what trading one unit costs, in the same units
+ONE = np.uint64(1)  # Unsigned indices spare numba its test for negative ones.
 
 
 class Shape(NamedTuple):
@@ -33,9 +34,13 @@ def prospects(shape: Shape, persistence: float) -> np.ndarray:
 
 
 def advantages(shape: Shape, table: np.ndarray, forecast: np.ndarray, cost: np.ndarray) -> np.ndarray:
-    """[C, E] float32: each edge's worth less its best rival's, in C copies of the shape with these series [C, T]."""
+    """[C, E] float32: each edge's worth less its best rival's, in C copies of the shape with these series [C, T].
+
+    A cost that is missing counts as the highest.
+    """
     row = (np.clip(np.nan_to_num(forecast), -REACH, REACH) + REACH) / (2 * REACH) * (FORECASTS - 1)
-    return _advantages(*shape, table, forecast, cost, row, np.interp(np.nan_to_num(cost), COSTS, range(len(COSTS))))
+    cost = np.fmin(cost, COSTS[-1])
+    return _advantages(*shape, table, forecast, cost, row, np.interp(cost, COSTS, range(len(COSTS))))
 
 
 @kernel
@@ -73,19 +78,19 @@ def _advantages(
 ) -> np.ndarray:
     advantage, worth = np.empty((len(forecast), len(source)), np.float32), np.empty(len(source))
     for copy in range(len(forecast)):
-        first, best = 0, -np.inf
-        for e in range(len(source)):
-            v, t = target[e], step[e]
-            i, c = min(int(row[copy, t]), FORECASTS - 2), min(int(column[copy, t]), len(COSTS) - 2)
-            down, across = row[copy, t] - i, column[copy, t] - c
-            low = table[v, i, c] + across * (table[v, i, c + 1] - table[v, i, c])
-            high = table[v, i + 1, c] + across * (table[v, i + 1, c + 1] - table[v, i + 1, c])
-            worth[e] = (
-                held[v] * forecast[copy, t] - traded[e] * min(cost[copy, t], COSTS[-1]) + low + down * (high - low)
-            )
-            best = max(best, worth[e])
-            if e + 1 == len(source) or source[e + 1] != source[e]:
-                for rival in range(first, e + 1):
-                    advantage[copy, rival] = worth[rival] - best
-                first, best = e + 1, -np.inf
+        first = 0
+        while first < len(source):
+            t, e, best = step[first], np.uint64(first), -np.inf
+            i, c = np.uint64(min(row[copy, t], FORECASTS - 2)), np.uint64(min(column[copy, t], len(COSTS) - 2))
+            down, across, gain, fee = row[copy, t] - i, column[copy, t] - c, forecast[copy, t], cost[copy, t]
+            while e < len(source) and source[e] == source[first]:
+                v = np.uint64(target[e])
+                low = table[v, i, c] + across * (table[v, i, c + ONE] - table[v, i, c])
+                high = table[v, i + ONE, c] + across * (table[v, i + ONE, c + ONE] - table[v, i + ONE, c])
+                worth[e] = held[v] * gain - traded[e] * fee + low + down * (high - low)
+                best = max(best, worth[e])
+                e += ONE
+            for rival in range(np.uint64(first), e):
+                advantage[copy, rival] = worth[rival] - best
+            first = np.int64(e)
     return advantage

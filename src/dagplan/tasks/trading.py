@@ -76,12 +76,12 @@ class Trading(WindowTask):
     def rewarded(self, graphs: Packed, quotes: Columns) -> Packed:
         price, half_spread = quotes[PRICE], quotes[HALF_SPREAD]
         unit = np.repeat(quotes[UNIT][graphs.step_ptr[:-1]], np.diff(graphs.step_ptr))
-        gain = column(graphs, "node", HELD) * ((price - earlier(price)) / unit)[node_steps(graphs)]
+        gain = column(graphs, "node", HELD) * np.nan_to_num((price - earlier(price)) / unit)[node_steps(graphs)]
         costs = np.stack([self.cost(price, half_spread, side) for side in (-1, 1)])
         costs[:, graphs.step_ptr[1:] - 1] = half_spread[graphs.step_ptr[1:] - 1]
-        bought = column(graphs, "edge", BOUGHT)
-        cost = np.abs(bought) * (costs / unit)[(bought > 0).astype(np.int64), edge_steps(graphs)]
-        return replace(graphs, node_reward=np.nan_to_num(gain), edge_reward=-np.nan_to_num(cost))
+        (sell, buy), bought, step = np.nan_to_num(costs / unit), column(graphs, "edge", BOUGHT), edge_steps(graphs)
+        edge_reward = bought * np.where(bought > 0, (-buy).take(step), sell.take(step))
+        return replace(graphs, node_reward=gain, edge_reward=edge_reward)
 
     def curriculum(self, graphs: Packed, progress: float) -> Packed:
         if progress >= self.ramp:
