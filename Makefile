@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup demo test lint peers
+.PHONY: setup demo test lint notebooks wheel peers bench
 
 setup: .venv/.installed
 
@@ -18,7 +18,17 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+notebooks: setup
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --timeout 300 notebooks/*.ipynb
+
+wheel: setup
+	.ci/check-wheel
+
 peers: .venv-peers/.installed
+
+bench: export OMP_NUM_THREADS = 1
+bench: setup peers
+	set -e; for job in loss solve trading_step planner race shapes; do $(BIN)/python benchmarks/$$job.py; echo; done
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

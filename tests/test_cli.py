@@ -126,6 +126,12 @@ def test_a_task_config_trains_and_tests_again(config):
         ("fit --config oass-routing --model.baseline slef", "Did you mean 'self'"),
         ("fit --config oass-routing --model.width wide", "model.width"),
         ("fit --config oass-routing --model.encoder_options {round:1}", "round"),
+        ("fit --config oass-routing --trainer.strategy ddp_spawn", "strategy ddp"),
+        ("fit --config oass-routing --freeze_encoder", "--pretrained"),
+        ("fit --ckpt_path oass-routing", "no run to resume"),
+        ("test --pretrained oass-ruoting", "Did you mean 'oass-routing'"),
+        ("export model.ckpt ../up", "name"),
+        ("export model.ckpt cycle --folder .", "already exists"),
         ("fit --config oass-routing --run_dir cycle", "will not be overwritten"),
         ("fit --pretrained model.ckpt --data.path trips.csv", "--data.horizon"),
         ("test --data.path trips.csv", "--pretrained"),
@@ -158,8 +164,9 @@ def test_a_mistake_gets_one_message_and_changes_nothing(command, message, trips_
     assert files() == before
 
 
-def test_solve_and_help_import_no_torch():
-    script = "import sys; from dagplan.cli import main; main([]); main(sys.argv[1:]); assert 'torch' not in sys.modules"
+def test_solve_zoo_and_help_import_no_torch():
+    script = "import sys; from dagplan.cli import main; main([]); main(['zoo']); main(sys.argv[1:])"
+    script += "; assert 'torch' not in sys.modules"
     done = subprocess.run([sys.executable, "-c", script, "solve", CASES / "dead-end"], capture_output=True, text=True)
     assert done.returncode == 0
     assert "best cost 7" in done.stderr

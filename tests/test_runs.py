@@ -118,6 +118,12 @@ def test_too_high_a_learning_rate_is_named(trips_options, capsys):
     assert all(weights.isfinite().all() for weights in read_checkpoint("run/last.ckpt")["state_dict"].values())
 
 
+def test_the_last_step_is_validated_whatever_the_interval(trips_options):
+    rarely = ["--trainer.check_val_every_n_epoch=7", "--trainer.val_check_interval=1.0"]
+    assert main(["fit", *trips_options, *rarely, "--run_dir=run"]) == 0
+    assert pd.read_csv("run/metrics.csv").dropna(subset="val/regret")["step"].tolist() == [0, 12]
+
+
 def test_a_run_never_takes_anothers_folder(trips_options, trips_run, capsys):
     shutil.copytree(trips_run, "run")
     assert main(["fit", *trips_options, "--run_dir=run"]) == 2

@@ -172,6 +172,8 @@ class Command:
             options["num_nodes"] = int(os.environ["WORLD_SIZE"]) // options["devices"]
         options |= {"callbacks": callbacks, "enable_checkpointing": self.name == "fit"}
         options["default_root_dir"] = options["default_root_dir"] or (self.folder and self.folder.path)
+        if any(way in str(options["strategy"]) for way in ("spawn", "fork", "notebook")):
+            raise InputError("That strategy leaves its results in other processes. Use --trainer.strategy ddp.")
         try:
             return L.Trainer(**options)
         except ValueError as error:

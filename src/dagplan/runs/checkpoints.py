@@ -76,6 +76,7 @@ class RunCheckpoints(Checkpoint):
         data = pl_module.data
         if data.position == data.planned_batches:
             trainer.should_stop = True  # This makes Lightning validate the final weights, whatever the interval.
+            trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1
         # Resuming skips the validation that follows a saved step, so leave such a step to `on_validation_end`.
         if trainer.fit_loop.epoch_loop._should_check_val_fx(trainer.fit_loop._data_fetcher):  # type: ignore[arg-type]
             return
