@@ -5,8 +5,7 @@ data:
   stochastic: true
   batch_size: 64
 model:
-  training_depth: 1
+  training_depth: 1  # Acting on a one-step plan is many times cheaper. Validation and test plan at depth 3.
 trainer:
-  max_steps: 2000
-  val_check_interval: 1000
-  num_sanity_val_steps: 0
+  max_steps: 3000
+  val_check_interval: 3000  # Scores are noisy here: the best of several validations would be a matter of luck.

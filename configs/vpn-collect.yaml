@@ -4,8 +4,7 @@ data:
   task: collect
   batch_size: 64
 model:
-  training_depth: 1
+  training_depth: 1  # Acting on a one-step plan is many times cheaper. Validation and test plan at depth 3.
 trainer:
   max_steps: 2000
   val_check_interval: 1000
-  num_sanity_val_steps: 0

@@ -15,10 +15,11 @@ from torch_geometric.nn import SAGEConv
 
 from dagplan.collect.game import STEPS, Situations
 from dagplan.collect.mazes import LONGEST_MOVE, SQUARES, Mazes
+from dagplan.encoders.lookahead import zero_linear
 from dagplan.vpn.learning import Outcome
 
 FAR = STEPS + 1  # hop counts stop here
-NEAR = 4  # a goal this many hops from a cell has no say in whether a move stops there
+NEAR = 4  # a goal this many hops from a cell neither stops a move there nor is collected
 FILTERS, MESSAGE = 8, 8  # goals exchange messages of this size through this many filters
 
 
@@ -27,6 +28,7 @@ class Terrain:
     """What the encoder makes of the walls, for N cells."""
 
     cells: Tensor  # [N, width]
+    sites: Tensor  # [N, width] what it means for a goal to lie in each cell
     stops: Tensor  # [N] each cell's logit for a move stopping there
     lines: Tensor  # [N * 4, LONGEST_MOVE] the cells straight on in each direction, the last repeated at a wall
     square: Tensor  # [N]
@@ -64,6 +66,7 @@ class MazeEncoder(nn.Module):
         super().__init__()
         self.embed = nn.Embedding(5, width)
         self.rounds = nn.ModuleList(SAGEConv(width, width, aggr="sum") for _ in range(2))
+        self.site = nn.Linear(width, width, bias=False)
         self.stop = nn.Linear(width, 1)
         self.filters = _mlp(3 * (FAR + 1), width, FILTERS)
         self.latent = nn.Linear(width, width)
@@ -87,9 +90,8 @@ class MazeEncoder(nn.Module):
         apart, further = torch.cartesian_prod(marks, torch.arange(-FAR, FAR + 1.0, device=device)).T
         relation = torch.stack([apart, (apart + further) / 2, (apart - further) / 2], dim=1)
         filters = self.filters(1 - _thermometer(relation, marks).flatten(1))
-        return Terrain(
-            cells, self.stop(cells)[:, 0], torch.stack(lines, 2).flatten(0, 1), square, hops.flatten(), filters
-        )
+        sites, stops = 0.3 * self.site(cells), self.stop(cells)[:, 0]
+        return Terrain(cells, sites, stops, torch.stack(lines, 2).flatten(0, 1), square, hops.flatten(), filters)
 
     def forward(self, terrain: Terrain, now: Situations) -> MazeStates:
         cell, goals, time = (torch.as_tensor(part, device=terrain.hops.device) for part in now[1:])
@@ -126,6 +128,7 @@ class MazeValue(nn.Module):
         context = self.context(torch.cat([states.latent, _thermometer(states.clock, self.marks)], dim=1))
         slack = states.clock[:, None] - states.distance @ (self.marks + 1)
         hidden = self.slack(_thermometer(slack, self.marks)) + states.distance @ self.distance.cumsum(0)
+        hidden = hidden + embedding(states.goals, terrain.sites)
         hidden, weight = (hidden + context[:, None, :width]).flatten(0, 1), states.weight[:, :, None]
         for send, receive, own, update in zip(self.send, self.receive, self.own, self.update, strict=True):
             # With the wide matrix on the right this is several times faster, even with the copy that follows.
@@ -155,10 +158,12 @@ class MazeModel(nn.Module):
         super().__init__()
         self.register_buffer("marks", torch.arange(-2.0, LONGEST_MOVE + 1), persistent=False)
         self.encode = MazeEncoder(width)
-        self.stop_near_goal = nn.Parameter(torch.zeros(NEAR))
-        self.fade = nn.Parameter(torch.zeros(FAR + 1))
+        # Two gates by the hops to a goal: whether it stops a move, and whether it is gone afterwards. Where goals
+        # wander, both also depend on how long ago they were seen, which the latent state and the move's length tell.
+        self.near_goal = nn.Parameter(torch.zeros(2, 1, NEAR))
+        self.drift = zero_linear(width, 2 * LONGEST_MOVE * NEAR)
         self.transition = _mlp(2 * width + LONGEST_MOVE + NEAR + 1, width, 2 * width)
-        self.outcome = _mlp(LONGEST_MOVE + NEAR + 2 + 2 * len(self.marks), 2 * width, 2)
+        self.outcome = _mlp(width + LONGEST_MOVE + NEAR + 2 + 2 * len(self.marks), 2 * width, 2)
         self.value = MazeValue(width, rounds)
 
     def actions(self, states: MazeStates) -> tuple[Tensor, Tensor]:
@@ -169,15 +174,18 @@ class MazeModel(nn.Module):
         terrain = states.terrain
         line = terrain.lines.index_select(0, 4 * states.node + action)
         hops = terrain.between(line, terrain.square[states.goals])
-        # The two tables are scaled up so that they can saturate a gate as soon as a layer of weights could.
-        near_goals = pad(10 * self.stop_near_goal, (0, FAR + 1 - NEAR)).take(hops) * states.weight[:, None, :]
+        # The table is scaled up so that it can saturate a gate as soon as a layer of weights could.
+        gates = 10 * self.near_goal + self.drift(states.latent).float().view(-1, 2, LONGEST_MOVE, NEAR)
+        near = hops.clamp(max=NEAR)
+        near_goals = pad(gates[:, 0], (0, 1)).gather(2, near) * states.weight[:, None, :]
+        lasts = pad((3 - gates[:, 1]).sigmoid(), (0, 1), value=1.0).gather(2, near)
         stops = (terrain.stops.take(line) + near_goals.sum(2))[:, :-1]
         reached = pad((-softplus(stops)).cumsum(1).exp() * (line[:, 1:] != line[:, :-1]), (1, 0), value=1.0)
         landing, steps = reached - pad(reached[:, 1:], (0, 1)), reached.sum(1)
 
         cell = line.gather(1, landing.argmax(1, keepdim=True))[:, 0]
         distance = torch.zeros_like(states.distance).scatter_add_(2, hops.mT, landing[:, None, :].expand_as(hops.mT))
-        weight = states.weight * (distance @ (3 - 10 * self.fade).sigmoid())
+        weight = states.weight * (landing[:, :, None] * lasts).sum(1)
         met = (states.weight[:, :, None] * distance[:, :, :NEAR]).sum(1)
         move = torch.cat([landing, met, (cell == states.node)[:, None]], dim=1)
         gate, change = self.transition(
@@ -187,6 +195,6 @@ class MazeModel(nn.Module):
 
         clock = states.clock - steps.detach()
         times = _thermometer(torch.stack([states.clock, clock], dim=1), self.marks).flatten(1)
-        reward, goes_on = self.outcome(torch.cat([move, times, weight.sum(1, keepdim=True)], dim=1)).float().T
+        reward, goes_on = self.outcome(torch.cat([latent, move, times, weight.sum(1, keepdim=True)], dim=1)).float().T
         after = MazeStates(terrain, cell, clock, latent, states.goals, weight, distance)
         return after, Outcome(reward, steps, 4 * goes_on)
