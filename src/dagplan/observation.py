@@ -199,8 +199,8 @@ class Scaler(nn.Module):
         """[rows, first + width] float32; the channels before `first` are left at 0."""
         channels = np.zeros((len(features), first + self.width), dtype=np.float32)
         if self.numbers:
-            scaling = (array(values) for values in (self.centre, self.gain, self.gappy))
-            _standardise(np.require(features, np.float32, "CW"), np.array(self.numbers), *scaling, first, channels)
+            values, columns = np.require(features, np.float32, ["C", "W"]), np.array(self.numbers)
+            _standardise(values, columns, array(self.centre), array(self.gain), array(self.gappy), first, channels)
         first += 2 * len(self.numbers)
         for i, count in self.labels.items():
             channels[:, first : first + count] = features[:, i, None] == np.arange(count)
