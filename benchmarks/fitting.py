@@ -32,7 +32,7 @@ def command(name: str, *options: object) -> float:
     """Run a command silently, and return its CPU time."""
     torch.set_num_threads(1)
     start = time.process_time()
-    with contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         commands.run(name, [*map(str, options), "--trainer.enable_progress_bar=false"])
     return time.process_time() - start
 

@@ -5,6 +5,7 @@ Each side's time is to the first point at which it is as good as the peer ends u
 
 import logging
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -125,6 +126,7 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(1)
     logging.disable(logging.INFO)
+    warnings.simplefilter("ignore")
     results = {
         "Grid, PyEPO SPO+ with OR-Tools, linear": on_grid(args.peers, "PyEPO SPO+, linear"),
         "Routing, MaskablePPO": routing(args.peers, args.ppo_seconds),

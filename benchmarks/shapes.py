@@ -14,7 +14,7 @@ import pandas as pd
 from peers.exchange import median_seconds
 
 import dagplan
-from dagplan.cli import main as command_line
+from dagplan.tables.solve import solve_file
 
 
 def tiny_graphs(count: int) -> np.ndarray:
@@ -57,7 +57,7 @@ def interfaces(edges: np.ndarray, method: str) -> dict[str, float]:
             "`fit`, 3 steps": run.seconds,
             "`test`": fitting.command("test", f"--pretrained={run.checkpoint}", *data, "--data.split=all"),
             "`predict`": fitting.command("predict", f"--pretrained={run.checkpoint}", *data, out),
-            "`solve`": seconds(lambda: command_line(["solve", str(path), out])),
+            "`solve`": seconds(lambda: solve_file(path, f"{folder}/paths.csv")),
             "`read_dags`": seconds(lambda: dagplan.read_dags(path)),
             "`plan`": seconds(lambda: model.plan(dags)),
         }

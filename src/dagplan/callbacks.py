@@ -107,7 +107,7 @@ class PathRewardLogger(L.Callback):
         file /= f"{key.replace('/', '_')}.png"
         draw(figure)
         with atomic_path(file) as partial_file:
-            figure.savefig(partial_file, format="png")
+            figure.savefig(partial_file, format="png", pil_kwargs={"compress_level": 3})
         for logger in trainer.loggers:
             if isinstance(logger, WandbLogger):
                 logger.log_image(key, [str(file)], step=trainer.global_step)

@@ -98,7 +98,8 @@ class Objects:
         """
         if not len(self):
             raise InputError("There are no graphs.")
-        schemas, kept, edges = [], [], 0
+        kept: list[Packed] = []
+        schemas, edges = [], 0
         for chunk in in_chunks(self):
             schemas.append(chunk.schema)
             edges += chunk.edge_ptr[-1]

@@ -93,7 +93,7 @@ def _tensors(graphs: Packed) -> dict[str, Tensor]:
     arrays = {key: getattr(graphs, field) for key, (_, field) in TENSORS.items()}
     arrays = {key: values for key, values in arrays.items() if values is not None and values.shape[1:] != (0,)}
     arrays |= {"edge_index": graphs.edge_index, "steps": np.diff(graphs.step_ptr)}
-    return {key: torch.from_numpy(np.require(values, requirements="CW")) for key, values in arrays.items()}
+    return {key: torch.from_numpy(np.require(values, requirements=["C", "W"])) for key, values in arrays.items()}
 
 
 def _labels(graphs: Packed) -> dict[str, list[Any]]:
@@ -108,7 +108,7 @@ def _labels(graphs: Packed) -> dict[str, list[Any]]:
 
 
 @cache
-def _batch_class() -> type:
+def _batch_class() -> Any:
     return type(Batch(_base_cls=DAG))
 
 

@@ -156,7 +156,7 @@ class Report:
 
     def summary(self) -> dict[str, Any]:
         """The metrics file's contents. What is undefined is None."""
-        summary = {"graphs": len(self.rewards["model"]), **self.scores(), "sense": self.sense}
+        summary: dict[str, Any] = {"graphs": len(self.rewards["model"]), **self.scores(), "sense": self.sense}
         for key, score in (("baselines", "reward"), ("baseline_relative_regret", "relative_regret")):
             summary[key] = {name: self.scores(name)[score] for name in self.baselines}
         return _defined(summary | ({"statistics": self.statistics} if self.statistics else {}))

@@ -31,13 +31,13 @@ def label(text: object, most: int = 24) -> str:
 
 
 def draw_paths(figure: Figure, graph: Packed, paths: Mapping[str, Paths]) -> None:
-    """The model's path and the optimal one, side by side, over the graph."""
+    """The model's path above the optimal one, each over the graph."""
     shown = {name: paths[name].edges[: MOST_EDGES // 2] for name in COLOURS}
     whole = len(graph.target) <= MOST_EDGES
     edges = np.arange(len(graph.target)) if whole else np.union1d(*shown.values())
     place = _layout(graph, edges)
     figure.suptitle(f"Graph {label(graph.graph_names()[0].as_py(), 60)}" + ("" if whole else " (paths only)"))
-    for axes, (name, taken) in zip(figure.subplots(1, 2, sharey=True), shown.items(), strict=True):
+    for axes, (name, taken) in zip(figure.subplots(2, 1, sharex=True), shown.items(), strict=True):
         for drawn, colour, width in ((edges, "#d0d0d0", 0.6), (taken, COLOURS[name], 2.2)):
             own = drawn[graph.edge_row[drawn] >= 0]
             axes.add_collection(LineCollection(list(place[graph.edge_index[:, own].T]), colors=colour, lw=width))
@@ -49,7 +49,7 @@ def draw_paths(figure: Figure, graph: Packed, paths: Mapping[str, Paths]) -> Non
                 axes.annotate(label(text, 12), point, (0, 6), textcoords="offset points", fontsize=7, ha="center")
         total = graph.schema.sign * path_rewards(graph, paths[name])[0]
         axes.set_title(f"{name}: {graph.schema.sense} {total:.5g}", color=COLOURS[name])
-        axes.margins(0.08)
+        axes.margins(0.02, 0.12)
         axes.set_axis_off()
 
 

@@ -1,5 +1,6 @@
 """The sweeps on tensors. Inputs may be on any device, and results are on the same one."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -126,10 +127,12 @@ class _SoftPlan(torch.autograd.Function):
 class _SoftReplan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, tiers: Tensor, topology: Topology, horizon: int, most: int) -> Tensor:
-        ctx.sweep = topology.offsets, topology.target, _doubles(tiers).copy(), horizon, most
-        return tensor_like(replan.soft_replan(*ctx.sweep, np.empty(0))[0], tiers)
+        ctx.sweep = partial(
+            replan.soft_replan, topology.offsets, topology.target, _doubles(tiers).copy(), horizon, most
+        )
+        return tensor_like(ctx.sweep(np.empty(0))[0], tiers)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return tensor_like(replan.soft_replan(*ctx.sweep, _doubles(grad))[1], grad), None, None, None
+        return tensor_like(ctx.sweep(_doubles(grad))[1], grad), None, None, None

@@ -146,7 +146,7 @@ class Command:
         split, view = self.data.split_for(stage), self.model.view
         self.say("", format_report(self.model.report, split))
         summary = self.model.report.summary() | {"split": split, "horizon": view.horizon, "known": view.known}
-        for path in filter(None, [self.config.out, self.folder and self.folder.path / "metrics.json"]):
+        for path in filter(None, [self.config.out, None if self.folder is None else self.folder.path / "metrics.json"]):
             with atomic_path(path) as partial:
                 partial.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
@@ -161,8 +161,8 @@ class Command:
         elif self.folder is not None:
             callbacks.append(PathRewardLogger(self.folder.path))
         if self.name == "fit" and self.folder is not None:
-            record = {"run": self.folder.id, "recipe": {key: self.config[key] for key in RECIPE}}
-            record["parent"] = self.cli.settings.parent
+            recipe = {key: self.config[key] for key in RECIPE}
+            record = {"run": self.folder.id, "recipe": recipe, "parent": self.cli.settings.parent}
             self.saver = RunCheckpoints(self.folder.path, self.config.save_every_seconds, record)
             callbacks.append(self.saver)
         if options["logger"] in (None, True):
@@ -199,7 +199,7 @@ class Command:
             save_dir=folder.path,
             project=os.environ.get("WANDB_PROJECT", "dagplan"),
             mode="online" if online else "offline",
-            **({"id": folder.id} if online else {}),
+            id=folder.id if online else None,
         )
         logger._wandb_init.pop("anonymous", None)  # Lightning passes it, and wandb warns that it has no effect.
         return logger

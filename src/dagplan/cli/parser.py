@@ -72,7 +72,7 @@ class CommandLine(LightningCLI):
         add("--method", type=str, default=method, help="oass or vpn; give it with --help to see its options.")
         add("--pretrained", type=str | None, help="A zoo name or a checkpoint, whose model and settings to start from.")
         if self.command == "fit":
-            switch = {"type": bool, "default": False, "nargs": "?", "const": True}
+            switch: dict[str, Any] = {"type": bool, "default": False, "nargs": "?", "const": True}
             add("--freeze_encoder", **switch, help="Fine-tune all but the encoder.")
             add("--refit_scaling", **switch, help="Fine-tune on data in other units: scale the model to it again.")
         add("--ckpt_path", type=str | None, help="A checkpoint whose run to resume.")

@@ -71,7 +71,7 @@ class Settings:
         if pretrained and resumed and "--pretrained" in {flag.partition("=")[0] for flag in flags}:
             raise InputError("Give --pretrained to start a new run from a model, or --ckpt_path to resume; not both.")
         self.resuming = command == "fit" and bool(resumed)
-        self.checkpoint = read_checkpoint(resumed or pretrained) if resumed or pretrained else None
+        self.checkpoint = read_checkpoint(start) if (start := resumed or pretrained) else None
         self.parent = pretrained and "/".join(Path(pretrained).parts[-2:])  # the model that this run fine-tunes
         if self.resuming and self.checkpoint is not None:
             check_resumable(self.checkpoint)

@@ -36,17 +36,17 @@ def loss_and_gradient(
     rule: Rule,
 ) -> tuple[float, np.ndarray]:
     """The loss of `dagplan.oass_loss`, and its gradient [E] in the type of `logits`."""
-    arrays, options = (edge_index, edge_reward, node_reward), (rule.gamma, rule.baseline, rule.log, rule.entropy)
+    options = rule.gamma, rule.baseline, rule.log, rule.entropy
     # Ordinary logits need no shift before the softmax, and finding it would take as long as the sweep.
     if not rule.visit_weighting:
         odds = _exp(logits)
-        sound, loss = _sweep(*arrays, logits, odds, _UNWEIGHTED, *options)
+        sound, loss = _sweep(edge_index, edge_reward, node_reward, logits, odds, _UNWEIGHTED, *options)
         if sound:
             return loss, odds
     topology = Topology.of(edge_index, node_ptr)
     weights = visits(topology, softmax(topology.offsets, logits), rule.gamma) if rule.visit_weighting else _UNWEIGHTED
     odds = _exp(shifted := below_best(topology.offsets, logits))
-    return _sweep(*arrays, shifted, odds, weights, *options)[1], odds
+    return _sweep(edge_index, edge_reward, node_reward, shifted, odds, weights, *options)[1], odds
 
 
 @inlined

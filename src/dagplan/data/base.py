@@ -154,7 +154,8 @@ class DataModule(L.LightningDataModule):
     @property
     def position(self) -> int:
         """Batches trained on so far. Lightning restores this count when it resumes."""
-        return 0 if self.trainer is None else self.trainer.fit_loop.epoch_loop.batch_progress.total.processed
+        trainer: Any = self.trainer
+        return 0 if trainer is None else trainer.fit_loop.epoch_loop.batch_progress.total.processed
 
     @property
     def planned_batches(self) -> int | None:
@@ -162,7 +163,7 @@ class DataModule(L.LightningDataModule):
         if (trainer := self.trainer) is None:
             return None
         length, group = self._epoch_length, trainer.accumulate_grad_batches
-        limits = [trainer.max_epochs * length] if (trainer.max_epochs or -1) > 0 else []
+        limits = [trainer.max_epochs * length] if trainer.max_epochs and trainer.max_epochs > 0 else []
         if trainer.max_steps > 0 and length:  # An epoch's last step takes whatever batches are left.
             epochs, steps = divmod(trainer.max_steps, -(-length // group))
             limits.append(epochs * length + steps * group)
@@ -190,7 +191,7 @@ class DataModule(L.LightningDataModule):
         self.order_seed = state_dict["order_seed"]
 
     @classmethod
-    def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[override]
+    def load_from_checkpoint(cls, *args: Any, **kwargs: Any) -> NoReturn:
         """Lightning's would import any class that the file names."""
         raise InputError("A DataModule is not loaded from a checkpoint; make one from its options.")
 

@@ -70,7 +70,9 @@ class GraphDataModule(DataModule):
         graphs: Graphs
         notes: tuple[str, ...] = ()
         if is_table(self.path):
-            reading = self.reading | ({} if like is None else {"features": None, "like": like})
+            reading = self.reading.copy()
+            if like is not None:
+                reading.update(features=None, like=like)
             reading["rewards"] = "required" if needs_rewards else "optional"
             tables = read_tables(self.path, **reading, cache_dir=self.cache_dir)
             graphs, labels, notes = tables.graphs, tables.split, tables.notes

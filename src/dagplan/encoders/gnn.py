@@ -29,7 +29,7 @@ class Backup(MessagePassing):
     def message(self, state: Tensor, share: Tensor) -> Tensor:
         return state * share[:, None]
 
-    def aggregate(self, inputs: Tensor, index: Tensor, dim_size: int) -> Tensor:  # type: ignore[override]
+    def aggregate(self, inputs: Tensor, index: Tensor, dim_size: int) -> Tensor:
         # PyG's own sum expands the index to every channel, which is several times slower on a CPU.
         return inputs.new_zeros(dim_size, inputs.shape[1]).index_add_(0, index, inputs)
 

@@ -100,4 +100,4 @@ class _Solved(torch.autograd.Function):
 
 
 # `_Solved.apply` wraps this in Python for the sake of torch.func, which cannot trace a kernel anyway.
-_solve = super(torch.autograd.Function, _Solved).apply  # type: ignore[misc]
+_solve = super(torch.autograd.Function, _Solved).apply

@@ -84,7 +84,7 @@ def _trip(rng: np.random.Generator, nodes: int) -> np.ndarray:
         for i in range(len(ahead)):
             ahead[i] = np.hypot(x[u + 1 + i] - x[u], y[u + 1 + i] - y[u])
         for link in range(LINKS + 1):
-            i = ahead.argmin() if link < LINKS else 0
+            i = int(ahead.argmin()) if link < LINKS else 0
             v = u + 1 + i
             if ahead[i] == np.inf or (link == LINKS and entered[v]) or (1 < link < LINKS and rng.random() < 0.2):
                 continue
