@@ -26,16 +26,18 @@ from dagplan.tasks import task_class
 
 TASKS = {"trading": 1e4, "execution": 1e2}  # to basis points of the first price, which is 100
 TRAIN, TUNE, TEST = range(3)  # streams of windows
-PEER_WINDOWS, TEST_WINDOWS, WALK_WINDOWS = 30_000, 10_000, 2_000
+PEER_WINDOWS = {"trading": 25_600, "execution": 51_200}  # at least as many as dagplan trains on
+TEST_WINDOWS, WALK_WINDOWS = 5_000, 1_000
 PEER_TIME = 3
 TUNING_SEED = 100
 CHOICES = [
     dict(zip(("lr", "decay", "batch", "layers"), values, strict=True))
     for values in ((0.003, 0, 32, 3), (0.01, 1, 128, 3), (0.03, 1, 256, 3), (0.01, 1, 128, 1))
 ]
-PEER = {"trading": CHOICES[2], "execution": CHOICES[2]}  # as `tune` chose them
+# The best of `tune` with the tutorial's network, and with any.
+PEERS = {"`oass` package, the tutorial's 3 layers": CHOICES[2], "`oass` package, 1 layer": CHOICES[3]}
 MARKETS = {"EURUSD": "FOREX_EURUSD_1H_ASK.csv", "GOOGL": "STOCKS_GOOGL.csv"}
-INFORMED, OURS, THEIRS = "Kalman filter that knows the generator", "dagplan", "`oass` package"
+INFORMED, OURS = "Kalman filter that knows the generator", "dagplan"
 
 Chooser = Callable[[kalman.Windows], Paths]
 
@@ -54,7 +56,7 @@ def features(task: WindowTask, stream: int, count: int) -> tuple[np.ndarray, np.
 def peer_policies(python: Path, name: str, seed: int, runs: list[dict], stream: int, count: int) -> list[Chooser]:
     """Each takes the chunks of `stream` in order. They are scored by dagplan's rules, head and tail included."""
     task = task_class(name)(seed=seed)
-    (inputs, price), (held_out, _) = features(task, TRAIN, PEER_WINDOWS), features(task, stream, count)
+    (inputs, price), (held_out, _) = features(task, TRAIN, PEER_WINDOWS[name]), features(task, stream, count)
     centre, size = inputs[:1000].mean(axis=(0, 1), dtype=float), inputs[:1000].std(axis=(0, 1), dtype=float)
     for values in (inputs, held_out):
         values -= centre
@@ -109,18 +111,20 @@ def signal(python: Path, names: Iterable[str]) -> None:
         runs, seconds = [], []
         for seed in fitting.SEEDS:
             spent, ours = fit(name, seed)
-            run = PEER[name] | {"seconds": PEER_TIME * spent}
-            policies = {THEIRS: peer_policies(python, name, seed, [run], TEST, TEST_WINDOWS)[0], OURS: ours}
+            settings = [choice | {"seconds": PEER_TIME * spent} for choice in PEERS.values()]
+            theirs = peer_policies(python, name, seed, settings, TEST, TEST_WINDOWS)
+            policies = dict(zip(PEERS, theirs, strict=True)) | {OURS: ours}
             runs.append(rewards(name, task_class(name)(seed=seed), policies, TEST, TEST_WINDOWS))
             seconds.append(spent)
         scores = {policy: np.stack([run[policy] for run in runs], axis=1) for policy in runs[0]}
-        times = {OURS: harness.spread(seconds, ".0f"), THEIRS: harness.spread(PEER_TIME * np.array(seconds), ".0f")}
+        times = dict.fromkeys(PEERS, harness.spread(PEER_TIME * np.array(seconds), ".0f"))
+        times[OURS] = harness.spread(seconds, ".0f")
         rows = [[p, *map(harness.spread, s.mean(axis=2)), times.get(p, "")] for p, s in scores.items()]
         rows[-1][2] = ""  # The optimum sees ahead.
         print(f"\n{name}\n", harness.table(["Policy", "Reward", "Expected shortfall", "CPU s"], rows), sep="\n")
-        lead = (scores[OURS] - scores[THEIRS]) * np.array([1, -1])[:, None, None]
-        for kind, values in zip(("Lead", "Expected lead"), lead, strict=True):
-            print(f"{kind} over the package: {error(values)}; by seed {values.mean(axis=1).round(2)}", flush=True)
+        leads = {peer: scores[OURS] - scores[peer] for peer in PEERS}
+        rows = [[peer, error(lead[0]), error(-lead[1])] for peer, lead in leads.items()]
+        print("", harness.table(["dagplan's lead over", "Reward", "Expected"], rows), sep="\n", flush=True)
 
 
 def tune(python: Path, names: Iterable[str]) -> None:

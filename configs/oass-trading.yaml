@@ -8,7 +8,7 @@ model:
   entropy: 0.0
   regression: 10.0  # Prices teach a forecast more than profits do.
 trainer:
-  max_steps: 600
+  max_steps: 400
   # Often on a short file, which is soon overfitted; on generated prices, only at the end.
   val_check_interval: 1.0
   check_val_every_n_epoch: 3

@@ -13,7 +13,9 @@ from dagplan.series.columns import BOUGHT, CHANGE, COST, HELD
 from dagplan.series.drift import Shape, advantages, prospects
 
 GAIN = 0.2  # of the forecast, since prices are mostly noise
-EDGE = 0.1  # in usual changes, the unit of the advantages: about what a wrong turn is expected to lose
+# The unit of the advantages, in usual changes. With a larger one the policy is soft, and the correction learns to make
+# up for choices that argmax decoding never makes.
+EDGE = 0.01
 PACE = 4.0  # of the forecast's two statistics, which must keep up with it as it learns
 LEAST_SPREAD = 0.003  # of a forecast, in usual changes
 LARGEST_CHANGE = 6.0  # in usual changes; a larger one teaches no more
