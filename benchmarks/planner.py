@@ -25,10 +25,12 @@ ROOTS, BRANCHING = 256, (4, 4, 4)
 
 
 def network_and_roots(task: str) -> tuple[Any, Any]:
-    """Random weights take as long as trained ones."""
-    model, data = dagplan.VPN(), dagplan.TaskDataModule(task, train_graphs=ROOTS)
-    model.adapt(data)
-    network, graphs = shaken(model).network, data.training_sample()
+    model: Any = dagplan.load_pretrained("vpn-collect") if task == "collect" else dagplan.VPN()
+    data = dagplan.TaskDataModule(task, train_graphs=ROOTS)
+    if not model.built:  # Random weights take as long as trained ones.
+        model.adapt(data)
+        shaken(model)
+    network, graphs = model.network, data.training_sample()
     if model.in_mazes:
         mazes = to_mazes(graphs)
         return network, network.encode(network.encode.survey(mazes), first_situations(mazes))

@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 class Model(Protocol):
     """The networks after `encode`, over states that `take` can index and that have a `node` each."""
 
-    at_once: int  # states to expand together; more would bring no speed, since they fall out of the cache
+    at_once: int  # states to expand, or to value, together; more are slower, since they fall out of the cache
 
     def actions(self, states: Any) -> tuple[Tensor, Tensor]:
         """Every action of every state: the states' rows, sorted, and the actions."""
@@ -124,14 +124,20 @@ def contrast_loss(model: Model, states: Any, pair: Sequence[Experience], target:
 def expand(model: Model, gamma: float, states: Any) -> Children:
     parent, action = model.actions(states)
     after, outcome = model.step(take(states, parent), action)
-    return Children(parent, action, outcome.reward, outcome.discount(gamma), model.value(after), after)
+    value = torch.cat([model.value(part) for part in _in_runs(after, model.at_once)])
+    return Children(parent, action, outcome.reward, outcome.discount(gamma), value, after)
 
 
 def search(model: Model, roots: Any, branching: Sequence[int], gamma: float) -> Iterator[list[Level]]:
     """The planner on a learned model, for one run of the roots after another."""
-    together = max(1, model.at_once // math.prod(branching[:-1]))
-    for rows in torch.arange(len(roots.node), device=roots.node.device).split(together):
-        yield plan(take(roots, rows), partial(expand, model, gamma), branching)
+    for part in _in_runs(roots, max(1, model.at_once // math.prod(branching[:-1]))):
+        yield plan(part, partial(expand, model, gamma), branching)
+
+
+def _in_runs(states: Any, size: int) -> list[Any]:
+    if len(states.node) <= size:
+        return [states]
+    return [take(states, rows) for rows in torch.arange(len(states.node), device=states.node.device).split(size)]
 
 
 def joined(parts: Iterable[Rows]) -> Rows:

@@ -152,7 +152,7 @@ class MazeModel(nn.Module):
     """
 
     marks: Tensor
-    at_once = 256
+    at_once = 512
 
     def __init__(self, width: int, rounds: int = 3) -> None:
         super().__init__()
