@@ -55,18 +55,21 @@ def plain_state(mazes, now, row):
 
 
 @pytest.mark.parametrize(("goals", "openings"), [(8, 5), (5, 0), (12, 2)])
-def test_a_maze_is_connected_with_a_loop_for_each_opening(goals, openings):
-    mazes, loops = generated(30, goals, openings), []
+def test_a_maze_is_connected_with_a_loop_for_each_wall_that_could_be_opened(goals, openings):
+    mazes = generated(30, goals, openings)
     for grid, start in zip(mazes.grids, mazes.start, strict=True):
         square = grid.reshape(10, 10)
         assert (square[[0, -1]] == WALL).all()
         assert (square[:, [0, -1]] == WALL).all()
         assert ((grid == GOAL).sum(), (grid == AGENT).sum()) == (goals, 1)
         graph = nx.grid_2d_graph(10, 10).subgraph(map(tuple, np.argwhere(square != WALL).tolist()))
-        loops.append(len(nx.cycle_basis(graph)))
+        inner_walls = np.argwhere(square[1:-1, 1:-1] == WALL) + 1
+        sides = [[square[r + i, c + j] == WALL for i, j in ((-1, 0), (1, 0), (0, -1), (0, 1))] for r, c in inner_walls]
+        spare = [True, True, False, False] in sides or [False, False, True, True] in sides
+        loops = len(nx.cycle_basis(graph))
+        assert loops == openings or (loops < openings and not spare)
         hops = nx.single_source_shortest_path_length(graph, divmod(mazes.square[start], 10))
         assert [hops[divmod(s, 10)] for s in np.flatnonzero(grid)] == mazes.hops[start, grid != WALL].tolist()
-    assert max(loops) == np.median(loops) == openings  # A few mazes run out of walls that may be opened.
     np.testing.assert_array_equal(to_mazes(to_graphs(mazes.grids)).grids, mazes.grids)
 
 

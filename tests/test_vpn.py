@@ -86,8 +86,9 @@ def test_it_learns_what_only_later_rewards_show(exact_values):
     assert model.report.scores()["relative_regret"] < 0.1 < model.report.scores("replanning")["relative_regret"] / 3
 
 
-def test_it_learns_collect_from_experience():
-    model = dagplan.VPN(width=16, depth=1, learning_rate=0.02, target_rate=0.5)
+@pytest.mark.parametrize("exact_values", [False, True])
+def test_it_learns_collect(exact_values):
+    model = dagplan.VPN(width=16, depth=1, learning_rate=0.02, target_rate=0.5, exact_values=exact_values)
     data, fitter = small("collect", train_graphs=640, test_graphs=100, batch_size=16), trainer(60)
     fitter.fit(model, data)
     fitter.test(model, data, verbose=False)

@@ -1,8 +1,11 @@
 """VPN from the command line: its configs, its checkpoints, resuming and DDP."""
 
+import copy
 import json
+import os
 import signal
 from pathlib import Path
+from unittest import mock
 
 import lightning as L
 import pandas as pd
@@ -10,17 +13,18 @@ import pytest
 import torch
 from matplotlib.image import imread
 
+import dagplan
 from dagplan.callbacks import PathRewardLogger
-from dagplan.checkpoint import read_checkpoint
 from dagplan.cli import main
 from dagplan.cli.settings import CONFIGS
+from samples import trainer
 from test_cli import run
 from test_runs import assert_resumes_to, fit_apart
+from test_runs import pytestmark as forks
 from watchers import callback
 
 SHORT = ["--trainer.max_steps=4", "--trainer.val_check_interval=2", "--data.batch_size=4", "--logger=none"]
 FEW = ["--data.train_graphs=12", "--data.val_graphs=3", "--data.test_graphs=5"]
-SHIPPED = CONFIGS.parent / "checkpoints"
 
 
 class Weights(L.Callback):
@@ -47,6 +51,7 @@ def test_a_config_trains_and_tests_again(config, trips_file):
     assert (metrics("again.json")["optimum"] is None) == config.endswith("stochastic")
 
 
+@forks
 @pytest.mark.usefixtures("no_drawings")
 @pytest.mark.parametrize("config", ["vpn-routing", "vpn-collect-stochastic"])
 def test_a_killed_run_resumes_to_the_same_weights(config):
@@ -56,26 +61,30 @@ def test_a_killed_run_resumes_to_the_same_weights(config):
     assert_resumes_to("unbroken")
 
 
-@pytest.mark.usefixtures("no_drawings")
-@pytest.mark.parametrize("config", ["vpn-routing", "vpn-collect-stochastic"])
-def test_two_processes_keep_one_model_and_score_as_one_does(config):
-    two = ["--trainer.devices=2", "--trainer.strategy=ddp_fork", "--trainer.callbacks=[test_vpn_runs.Weights]"]
-    assert fit_apart(f"--config={config}", *FEW, *SHORT, *two) == 0
+@forks
+@pytest.mark.parametrize(("task", "options"), [("routing", {}), ("collect", {"stochastic": True})])
+def test_two_processes_keep_one_model_and_score_as_one_does(task, options):
+    model, data = dagplan.VPN(), dagplan.TaskDataModule(task, batch_size=4, train_graphs=8, val_graphs=3, **options)
+    model.adapt(data)
+    start = copy.deepcopy(model.target.transition.state_dict())
+    two = trainer(4, devices=2, strategy="ddp_fork", callbacks=[Weights()], limit_val_batches=1.0)
+    with mock.patch.dict(os.environ):  # Lightning leaves the processes' port there.
+        two.fit(model, data)
     torch.testing.assert_close(torch.load("weights-0.pt"), torch.load("weights-1.pt"), rtol=0, atol=0)
-    assert read_checkpoint("run/last.ckpt")["global_step"] == 4
-    run("validate", "--pretrained=run/last.ckpt", "--out=alone.json")
-    assert metrics("alone.json")["reward"] == pytest.approx(pd.read_csv("run/metrics.csv")["val/reward"].iloc[-1])
+    assert not any(weights.equal(start[name]) for name, weights in model.target.transition.state_dict().items())
+    (alone,) = trainer(limit_val_batches=1.0).validate(model, data, verbose=False)
+    assert {name: value.item() for name, value in two.callback_metrics.items()} == pytest.approx(alone)
 
 
 @pytest.mark.parametrize(("name", "lead"), [("vpn-collect", 0.7), ("vpn-collect-stochastic", 0.3)])
 def test_a_shipped_model_beats_the_nearest_goal_rule_on_other_mazes(name, lead):
-    model = f"--pretrained={SHIPPED / name / 'model.ckpt'}"
+    model = f"--pretrained={name}"
     run("test", model, "--data.seed=7", "--data.test_graphs=300", "--model.depth=2", "--out=scores.json")
     assert metrics("scores.json")["reward"] > metrics("scores.json")["baselines"]["nearest_goal"] + lead
 
 
 def test_episodes_are_written_and_drawn():
-    model = [f"--pretrained={SHIPPED / 'vpn-collect/model.ckpt'}", *FEW, "--data.goals=5"]
+    model = ["--pretrained=vpn-collect", *FEW, "--data.goals=5"]
     run("test", *model, "--run_dir=run", "--logger=none")
     run("predict", *model, "--out=moves.csv")
     moves = pd.read_csv("moves.csv")

@@ -65,7 +65,8 @@ def _unfold(
     """
     layers = [[(start, (1 << len(goals)) - 1)][: int(time == STEPS)] for time in range(STEPS + 1)]
     first = np.zeros(STEPS + 1, dtype=np.int64)
-    offsets, times, edges = [0], [], []
+    offsets, edges = [0], []
+    times: list[int] = []
     left, luck = goals.copy(), np.zeros(1, dtype=np.uint64)
     for time in range(STEPS, -1, -1):
         first[time] = len(times)

@@ -33,7 +33,7 @@ class Collect(Task):
     Args:
         stochastic: Goals wander, and an action may run on through a junction. This form has no exact optimum.
         goals: In each maze.
-        openings: Walls opened after the maze is carved. Each makes a loop.
+        openings: Walls opened after the maze is carved, while any can be. Each makes a loop.
     """
 
     val_graphs: int = 1000
