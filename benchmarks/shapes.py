@@ -1,6 +1,7 @@
 """Every interface on awkward shapes, each at two sizes so that growth shows. CPU seconds on one thread."""
 
 import argparse
+import os
 import sys
 import tempfile
 import time
@@ -52,13 +53,15 @@ def interfaces(edges: np.ndarray, method: str) -> dict[str, float]:
         run = fitting.fit(
             f"--config={method}", *data, "--data.horizon=2", "--data.known=[length]", "--trainer.max_steps=3"
         )
+        os.environ["DAGPLAN_CACHE"] = f"{folder}/python"
+        reading = seconds(lambda: dagplan.read_dags(path))
         model, dags = dagplan.load_pretrained(run.checkpoint), dagplan.read_dags(path)
         return {
             "`fit`, 3 steps": run.seconds,
             "`test`": fitting.command("test", f"--pretrained={run.checkpoint}", *data, "--data.split=all"),
             "`predict`": fitting.command("predict", f"--pretrained={run.checkpoint}", *data, out),
             "`solve`": seconds(lambda: solve_file(path, f"{folder}/paths.csv")),
-            "`read_dags`": seconds(lambda: dagplan.read_dags(path)),
+            "`read_dags`": reading,
             "`plan`": seconds(lambda: model.plan(dags)),
         }
 

@@ -55,12 +55,40 @@ def test_new_columns_change_nothing_at_first_and_then_learn(kind):
         assert not torch.equal(model(as_batch(dagplan.read_dags(changed))), after), column
 
 
-def test_a_dropped_column_acts_as_a_missing_one(trips_run):
-    model, frame = dagplan.load_pretrained(trips_run / "last.ckpt"), trips(10, seed=3)
-    before = model(as_batch(dagplan.read_dags(frame.assign(live=np.where(frame.index, np.nan, 1.0))[:])))
-    adapted(model, narrow := frame.drop(columns="live"))
-    assert "dropped: live" in model.changes[-1]
-    torch.testing.assert_close(model(as_batch(dagplan.read_dags(narrow)))[20:], before[20:], rtol=1e-4, atol=1e-4)
+@pytest.mark.parametrize(
+    ("change", "horizon"),
+    [
+        (lambda frame: frame.rename(columns={"live": "jam"}), 1),
+        (lambda frame: frame.rename(columns={"cost": "reward"}), 1),
+        (lambda frame: frame, "all"),
+    ],
+)
+def test_estimates_that_no_longer_hold_restart_from_least_squares(change, horizon, trips_run):
+    model, data = dagplan.load_pretrained(trips_run / "last.ckpt"), dagplan.GraphDataModule(change(trips(60)), horizon)
+    trainer().fit(model, data)
+    data.split = "all"
+    trainer().test(model, data, verbose=False)
+    assert "least squares" in model.changes[-1]
+    assert model.report.scores()["reward"] == pytest.approx(model.report.scores("replanning")["reward"], rel=0.01)
+
+
+def test_a_model_remembers_its_mapping_for_the_files_that_need_it():
+    frame = trips(10)
+    theirs = frame.rename(columns={"graph": "trip", "live": "jam"}).assign(live=0.0)
+    data = dagplan.GraphDataModule(theirs, 1, features=["length", "live"], columns={"graph": "trip", "live": "jam"})
+    (fitter := trainer()).fit(model := dagplan.OASS(), data)
+    fitter.save_checkpoint("model.ckpt")
+    assert model.plan(theirs) == dagplan.load_pretrained("model.ckpt").plan(theirs) == model.plan(frame)
+    for name, table in (("ours", frame), ("theirs", theirs)):
+        table.to_csv(f"{name}.csv", index=False)
+        assert main(["predict", "--pretrained=model.ckpt", f"--data.path={name}.csv", f"--out={name}-paths.csv"]) == 0
+    assert Path("ours-paths.csv").read_text() == Path("theirs-paths.csv").read_text()
+
+
+def test_predicting_in_other_units_is_warned_of(trips_run, capsys):
+    trips(10).eval("length = 1000 * length").to_csv("metres.csv", index=False)
+    assert main(["predict", f"--pretrained={trips_run}/best.ckpt", "--data.path=metres.csv"]) == 0
+    assert "warning: Column 'length' is far" in capsys.readouterr().err
 
 
 def test_columns_are_matched_by_the_users_mapping_and_keep_their_scaling(trips_run):
@@ -136,3 +164,5 @@ def test_a_frozen_encoder_stays_so_when_the_run_is_resumed(trips_run):
     after = read_checkpoint(Path("run/last.ckpt"))["state_dict"]
     moved = {key.partition(".")[0] for key in before if not torch.equal(before[key], after[key])}
     assert moved == {"head", "baseline"}
+    assert "freeze_encoder: true" in Path("run/config.yaml").read_text()
+    assert main(["test", "--config=run/config.yaml", "--pretrained=run/best.ckpt"]) == 0

@@ -139,3 +139,22 @@ def test_a_checkpoint_on_its_own_resumes_in_a_new_folder(trips_run):
     (folder,) = Path("runs").iterdir()
     assert read_checkpoint(folder / "last.ckpt")["global_step"] == 14
     assert read_checkpoint(folder / "best.ckpt")["global_step"] == 14
+
+
+def test_a_finished_run_of_epochs_resumes_to_itself_or_to_more_steps(trips_options):
+    options = [option for option in trips_options if option not in ("--trainer.max_steps", "12")]
+    assert main(["fit", *options, "--trainer.max_epochs=2", "--run_dir=run"]) == 0
+    finished = read_checkpoint("run/last.ckpt")["state_dict"]
+    assert main(["fit", "--ckpt_path=run/last.ckpt", "--logger=none"]) == 0
+    torch.testing.assert_close(read_checkpoint("run/last.ckpt")["state_dict"], finished, rtol=0, atol=0)
+    assert main(["fit", "--ckpt_path=run/last.ckpt", "--logger=none", "--trainer.max_steps=13"]) == 0
+    assert read_checkpoint("run/last.ckpt")["global_step"] == 13
+
+
+def test_going_back_to_an_earlier_checkpoint_keeps_the_later_one(trips_run):
+    shutil.copytree(trips_run, "run")
+    shutil.copy("run/last.ckpt", "run/earlier.ckpt")
+    assert main(["fit", "--ckpt_path=run/last.ckpt", "--logger=none", "--trainer.max_steps=15"]) == 0
+    assert main(["fit", "--ckpt_path=run/earlier.ckpt", "--logger=none", "--trainer.max_steps=13"]) == 0
+    assert read_checkpoint("run/last.ckpt")["global_step"] == 15
+    assert [read_checkpoint(file)["global_step"] for file in Path("runs").glob("*/last.ckpt")] == [13]

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dagplan.oass.loss import oass_loss
     from dagplan.oass.module import OASS
     from dagplan.paths import solve
+    from dagplan.runs.checkpoints import RunCheckpoints
     from dagplan.sweeps import expected_values, optimal_values
     from dagplan.tasks import register_task
     from dagplan.vpn.module import VPN
@@ -28,6 +29,7 @@ _HOMES = {
     "GraphDataModule": "data.modules",
     "InputError": "core.errors",
     "PathRewardLogger": "callbacks",
+    "RunCheckpoints": "runs.checkpoints",
     "TaskDataModule": "data.modules",
     "expected_values": "sweeps",
     "export_model": "zoo.export",
@@ -47,6 +49,7 @@ __all__ = [
     "GraphDataModule",
     "InputError",
     "PathRewardLogger",
+    "RunCheckpoints",
     "TaskDataModule",
     "expected_values",
     "export_model",

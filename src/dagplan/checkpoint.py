@@ -73,6 +73,12 @@ def read_header(header: dict[str, Any]) -> tuple[Schema, View]:
         raise InputError(f"The checkpoint's description of its columns is damaged ({error}).") from None
 
 
+def read_columns(header: dict[str, Any]) -> dict[str, str]:
+    """The mapping of column names that the model was trained with."""
+    columns = header.get("data", {}).get("columns")
+    return {str(ours): str(theirs) for ours, theirs in columns.items()} if isinstance(columns, dict) else {}
+
+
 class SafeCheckpointIO(TorchCheckpointIO):
     """Lightning's own saving is not atomic across file systems, and its loading unpickles what URLs point to."""
 

@@ -13,7 +13,7 @@ from dagplan.core.build import pack
 from dagplan.core.conform import conform, union
 from dagplan.core.errors import InputError, check_choice
 from dagplan.core.packed import Packed
-from dagplan.core.schema import SPLITS, Schema
+from dagplan.core.schema import SPLITS, Remembered, Schema
 from dagplan.core.sources import Graphs, Positions, Subset, in_chunks
 from dagplan.foreign import raw_graphs
 from dagplan.graph import DAG, join, to_batch, to_dag, to_packed
@@ -40,7 +40,10 @@ class DAGs(Sequence[DAG]):
         if isinstance(at, slice):
             positions = np.arange(*at.indices(len(self)))
             return DAGs(Subset(self.graphs, positions), None if self.split is None else self.split[at])
-        return to_dag(self.graphs.take([range(len(self))[at]]))
+        dag = to_dag(self.graphs.take([range(len(self))[at]]))
+        if self.split is not None:
+            dag.split = SPLITS[self.split[at]]
+        return dag
 
     def __repr__(self) -> str:
         return f"DAGs({len(self)})"
@@ -80,6 +83,10 @@ class Objects:
             items = [items]
         elif isinstance(items, Iterable) and not hasattr(items, "__len__"):
             items = list(items)
+        if not hasattr(items, "__getitem__"):
+            raise InputError(f"Expected a path, a table, a graph or a list of graphs, not {type(items).__name__}.")
+        if columns and len(items) and not is_networkx(items[0]):
+            refuse_mapping(columns)
         self.items, self.columns = items, columns
         self._schema: Schema | None = None
 
@@ -110,11 +117,16 @@ class Objects:
 
     def _splits(self) -> np.ndarray | None:
         def label(item: Any) -> Any:
-            return item.graph.get("split") if is_networkx(item) else getattr(item, "split", None)
+            if not is_networkx(item):
+                return getattr(item, "split", None)
+            return item.graph.get("split") or next((split for *_, split in item.edges(data="split")), None)
 
-        if label(self.items[0]) is None:
+        stated = [label(self.items[position]) for position in range(len(self))]
+        if None in stated:
+            if stated.count(None) < len(stated):
+                raise InputError(f"The graph at position {stated.index(None)} has no split, though others have.")
             return None
-        labels = [str(label(self.items[position])).lower() for position in range(len(self))]
+        labels = [str(name).lower() for name in stated]
         for name in set(labels):
             check_choice("split", name, SPLITS)
         return np.array([SPLITS.index(name) for name in labels])
@@ -155,13 +167,24 @@ class Objects:
         return getattr(item, "node_name", None)
 
 
-def graphs_of(dags: Any, like: Schema | None = None) -> Graphs:
+def graphs_of(dags: Any, columns: Mapping[str, str] | None = None, like: Schema | None = None) -> Graphs:
     """Whatever a user passes for `dags`."""
     if is_table(dags):
         if like is None:
-            return read_dags(dags, features=()).graphs
-        return read_tables(dags, like=like, rewards="optional").graphs
-    return dags.graphs if isinstance(dags, DAGs) else Objects(dags)
+            return read_dags(dags, features=(), columns=columns).graphs
+        return read_tables(dags, columns=columns, like=like, rewards="optional").graphs
+    if not isinstance(dags, DAGs):
+        return Objects(dags, columns)
+    refuse_mapping(columns)
+    return dags.graphs
+
+
+def refuse_mapping(columns: Mapping[str, str] | None) -> None:
+    if columns and not isinstance(columns, Remembered):
+        raise InputError(
+            "The option columns applies to tables and networkx graphs. Give it to read_dags, or name a Data's "
+            "columns in its edge_columns, node_columns and graph_columns."
+        )
 
 
 def as_batch(dags: Any) -> DAG:

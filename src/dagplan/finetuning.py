@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from dagplan.core.conform import conform
 from dagplan.core.errors import InputError, listing
 from dagplan.core.packed import Packed
 from dagplan.core.schema import LEVELS, Column, Schema
@@ -65,14 +64,13 @@ def merged_schema(old: Schema, new: Schema) -> Schema:
 
 def keep_scaling(old: Observer, new: Observer, sample: Packed) -> None:
     """Give `new`, which has been fitted on `sample`, the scaling of `old` for the rewards and the columns in both."""
-    sample, trained = conform(sample, new.schema), old.numbers()
+    trained = old.numbers()
+    if doubt := far_column(old, sample):
+        raise InputError(f"{doubt} {REFIT}")
     for (level, name), (scaler, i) in new.numbers().items():
         before, j = trained.get((level, name), (None, 0))
         if before is None or not before.gain[j]:  # A column that was constant has taught the model nothing.
             continue
-        if not name.startswith(RAW):
-            values = own_features(sample, level)[:, scaler.numbers[i]]
-            _check_column(name, values[~np.isnan(values)], before.centre[j].item(), 1 / before.gain[j].item())
         scaler.centre[i], scaler.gain[i] = before.centre[j], before.gain[j]
         scaler.gappy[i] = max(scaler.gappy[i], before.gappy[j])
     was, now = old.reward_scale.item(), decision_scale(sample)
@@ -84,16 +82,25 @@ def keep_scaling(old: Observer, new: Observer, sample: Packed) -> None:
     new.reward_scale.copy_(old.reward_scale)
 
 
-def _check_column(name: str, values: np.ndarray, mean: float, deviation: float) -> None:
-    if not len(values):
-        return
-    low, median, high = np.quantile(values, [0.05, 0.5, 0.95])
-    wider, narrower = (high - low) / 3.3 > WIDEST * deviation, 0 < values.std() < deviation / WIDEST
-    if abs(median - mean) > FURTHEST * deviation or wider or narrower:
-        raise InputError(
-            f"Column {name!r} is far from what the model was trained on: "
-            f"mostly {low:.3g} to {high:.3g} here, and {mean:.3g} ± {deviation:.3g} there. {REFIT}"
-        )
+def far_column(observer: Observer, sample: Packed) -> str | None:
+    """A sentence about the first column that lies far outside the observer's scaling, if one does."""
+    for (level, name), (scaler, i) in observer.numbers().items():
+        names = [column.name.lower() for column in sample.schema.columns(level)]
+        if name.lower() not in names or name.startswith(RAW) or not scaler.gain[i]:
+            continue
+        values = own_features(sample, level)[:, names.index(name.lower())].astype(np.float64)
+        if not len(values := values[~np.isnan(values)]):
+            continue
+        mean, deviation = scaler.centre[i].item(), 1 / scaler.gain[i].item()
+        low, median, high = np.quantile(values, [0.05, 0.5, 0.95])
+        wider = (high - low) / 3.3 > WIDEST * deviation
+        narrower = len(values) >= 30 and low < high and values.std() < deviation / WIDEST
+        if abs(median - mean) > FURTHEST * deviation or wider or narrower:
+            return (
+                f"Column {name!r} is far from what the model was trained on: "
+                f"mostly {low:.3g} to {high:.3g} here, and {mean:.3g} ± {deviation:.3g} there."
+            )
+    return None
 
 
 def idle_channels(observer: Observer) -> set[tuple[str, Hashable]]:
@@ -134,22 +141,31 @@ def transplant(old: Weights, new: Weights, woken: set[tuple[str, Hashable]]) -> 
             )
 
 
-def changes(old: Observer, new: Observer) -> list[str]:
-    """Lines that say which columns were kept, added and dropped."""
-    before, after = (
-        {(level, c.name): seen.view.knows(level, c.name) for level in LEVELS for c in seen.schema.columns(level)}
-        for seen in (old, new)
-    )
-    groups = {
-        "kept": [key for key in after if before.get(key) == after[key]],
-        "added, at zero weight": [key for key in after if key not in before],
-        "moved between known and local, and so at zero weight": [
-            key for key in after if before.get(key, after[key]) != after[key]
-        ],
-        "dropped": [key for key in before if key not in after],
-    }
-    return [
-        f"  {title}: {listing([name for _, name in keys if not name.startswith(RAW)]) or 'none'}"
-        for title, keys in groups.items()
-        if keys or not title.startswith("moved")
-    ]
+class Changes(NamedTuple):
+    """The names of the columns, by what fine-tuning did with them."""
+
+    kept: list[str]
+    added: list[str]
+    moved: list[str]  # between known and local
+    dropped: list[str]
+
+    @staticmethod
+    def between(old: Observer, new: Observer) -> "Changes":
+        before, after = (
+            {(level, c.name): seen.view.knows(level, c.name) for level in LEVELS for c in seen.schema.columns(level)}
+            for seen in (old, new)
+        )
+        return Changes(
+            [key[1] for key in after if before.get(key) == after[key]],
+            [key[1] for key in after if key not in before],
+            [key[1] for key in after if before.get(key, after[key]) != after[key]],
+            [key[1] for key in before if key not in after],
+        )
+
+    def lines(self) -> list[str]:
+        titles = ("kept", "added, at zero weight", "moved between known and local", "dropped")
+        return [
+            f"  {title}: {listing([name for name in names if not name.startswith(RAW)]) or 'none'}"
+            for title, names in zip(titles, self, strict=True)
+            if names or names is not self.moved
+        ]

@@ -1,5 +1,6 @@
 """Reading tensors, PyG attributes and networkx graphs into raw arrays."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -11,9 +12,10 @@ import torch
 from dagplan.core.build import RawGraphs, check_size
 from dagplan.core.conform import union
 from dagplan.core.errors import InputError, check_choice, listing
-from dagplan.core.schema import Column, Schema, Sense
+from dagplan.core.schema import MARKS, Column, Remembered, Schema, Sense
 
 FEATURES = {"edge": "edge_attr", "node": "x", "graph": "graph_attr"}
+NESTED = (tuple, list, dict, set, np.ndarray)  # networkx attributes that are no features, such as a position
 ATTRIBUTES = (
     *("edge_index", "num_nodes", "edge_reward", "edge_cost", "node_reward", "node_cost", "start", "end"),
     *("name", "node_name", *FEATURES.values(), *(f"{level}_columns" for level in FEATURES)),
@@ -80,7 +82,25 @@ def _read(given: Mapping[str, Any]) -> dict[str, Any]:
         if len({column.name.lower() for column in columns[level]}) != values.shape[1]:
             raise InputError(f"{level}_columns must give {values.shape[1]} distinct names, one for each of {key}'s.")
     marks = {key: _marks(given, key, nodes) for key in ("start", "end")}
+    if "start" not in given and "end" not in given:
+        _settle_lone_nodes(edge_index, marks, declared=bool(sized) or "num_nodes" in given)
     return part | marks | {"schema": Schema(**columns, sense=sense)}
+
+
+def _settle_lone_nodes(edge_index: np.ndarray, marks: dict[str, np.ndarray], declared: bool) -> None:
+    """By default a node with no edges is a start and an end, and so a whole path, which is seldom meant."""
+    linked = np.zeros(len(marks["start"]), dtype=bool)
+    if not edge_index.size or edge_index.dtype.kind not in "iu" or not len(linked):
+        return
+    linked.put(edge_index, True, mode="clip")  # Edges that are out of range are refused later.
+    if linked.all():
+        return
+    if declared:
+        lone = "A node with no edges counts as a path by itself. Remove it, or give the graph's start and end."
+        return warnings.warn(lone, stacklevel=1)
+    for key, ends in (("start", edge_index[1]), ("end", edge_index[0])):  # It is only a gap in the numbering.
+        marks[key][:] = linked
+        marks[key].put(ends, 0, mode="clip")
 
 
 def _table(given: Mapping[str, Any], key: str, rows: int, dtype: type) -> np.ndarray:
@@ -124,23 +144,36 @@ def networkx_attributes(graph: Any, columns: Mapping[str, str]) -> dict[str, Any
         "node": [data for _, data in graph.nodes(data=True)],
         "graph": [{key: value for key, value in graph.graph.items() if key not in ("name", "split")}],
     }
-    ours = {theirs: name for name, theirs in columns.items()}
+    present = {key for rows in records.values() for row in rows for key in row}
+    for theirs in () if isinstance(columns, Remembered) else columns.values():
+        check_choice("attribute", theirs, map(str, present))
+    ours = {theirs: name for name, theirs in columns.items() if theirs in present}
+    unread = {"split", "graph", *(name.lower() for name in ours.values())}
     for level, rows in records.items():
         features = {}
         for key in sorted({key for row in rows for key in row}, key=str):
             name, cells = str(ours.get(key, key)), [row.get(key) for row in rows]
+            if (key not in ours and name.lower() in unread) or any(isinstance(cell, NESTED) for cell in cells):
+                continue
             if name.lower() in ("reward", "cost"):
                 if level != "graph":  # As in the tables, a node that states no reward has none.
                     blank = 0.0 if level == "node" else np.nan
                     given[f"{level}_{name.lower()}"] = [blank if cell is None else cell for cell in cells]
             elif level == "node" and name.lower() in ("start", "end"):
-                given[name.lower()] = np.array([bool(cell) for cell in cells])
+                given[name.lower()] = np.array([_mark(name, cell) for cell in cells])
             else:
                 column, values = _feature(name, cells)
                 features[column] = values
         if features:
             given[f"{level}_columns"], given[FEATURES[level]] = list(features), np.array(list(features.values())).T
     return given
+
+
+def _mark(name: str, cell: Any) -> bool:
+    word = "0" if cell is None or cell != cell else str(cell).strip().lower()
+    if word not in MARKS:
+        raise InputError(f"Node attribute {name!r} marks the {name}s, so it must be true or false, not {cell!r}.")
+    return bool(MARKS[word])
 
 
 def _feature(name: str, cells: list[Any]) -> tuple[Column, list[float]]:

@@ -12,7 +12,7 @@ from dagplan.policy import Policy
 
 WARM_UP = 0.03  # share of training
 MAX_GRADIENT_NORM = 1.0
-FULL_RATE_EPOCHS = 20  # Fine-tuning that passes over its graphs more often slows down in proportion, or it overfits.
+FULL_RATE_EPOCHS = 12  # Fine-tuning that passes over its graphs more often slows down in proportion, or it overfits.
 
 
 class Diverged(InputError):
@@ -40,6 +40,10 @@ class TrainedPolicy(Policy):
     @property
     def _scales_loss(self) -> bool:
         return getattr(self.trainer.precision_plugin, "scaler", None) is not None
+
+    def on_train_start(self) -> None:
+        if self.data.position >= (self.data.planned_batches or math.inf):
+            self.trainer.should_stop = True  # Lightning would give a finished run of epochs one more step.
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         position, progress = self.data.position, self.data.progress(self.data.position)

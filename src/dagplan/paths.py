@@ -1,6 +1,6 @@
 """Paths as Python users get them, and `solve`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,23 +28,28 @@ class Path:
         return None if self.reward is None else 0.0 - self.reward
 
 
-def solve(dags: Any) -> list[Path]:
+def solve(dags: Any, *, columns: Mapping[str, str] | None = None) -> list[Path]:
     """The best path in hindsight through each graph.
 
     `dags` is a `DAG`, a batch or a sequence of them, PyG `Data`, networkx graphs, or anything `read_dags` reads.
+    `columns` maps our names to yours, such as `{"cost": "weight"}`.
     """
 
     def choose(graphs: Packed) -> Paths:
         if graphs.schema.sense is None:
-            raise InputError("These graphs have no rewards or costs, so they have no best path.")
+            raise InputError(
+                "These graphs have no rewards or costs, so no best path. Name yours: columns={'cost': ...}."
+            )
         return best_paths(graphs)
 
-    return choose_paths(dags, choose)
+    return choose_paths(dags, choose, columns)
 
 
-def choose_paths(dags: Any, choose: Callable[[Packed], Paths], like: Schema | None = None) -> list[Path]:
+def choose_paths(
+    dags: Any, choose: Callable[[Packed], Paths], columns: Mapping[str, str] | None, like: Schema | None = None
+) -> list[Path]:
     """Apply `choose` to all of `dags`, a chunk at a time. Tables are read for the columns of `like`."""
-    source = graphs_of(dags, like)
+    source = graphs_of(dags, columns, like)
     found: list[Path] = []
     for graphs in in_chunks(source):
         paths = choose(graphs)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from lightning.pytorch.plugins.io import TorchCheckpointIO
-from lightning.pytorch.utilities import rank_zero_info
+from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import Tensor
 
 from dagplan import checkpoint as checkpoints
@@ -19,7 +19,7 @@ from dagplan.baselines import regression_paths
 from dagplan.core.errors import InputError, check_choice, listing
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, best_paths, follow, path_rewards
-from dagplan.core.schema import Schema
+from dagplan.core.schema import Remembered, Schema
 from dagplan.core.view import View
 from dagplan.data.base import DataModule
 from dagplan.distributed import gather
@@ -42,6 +42,7 @@ class Policy(L.LightningModule):
         self.built = False
         self.freeze_encoder = False  # whether `fit` leaves the encoder's weights as they are
         self.refit_scaling = False  # whether the next `fit` scales a trained model to its data again
+        self.columns: dict[str, str] = {}  # our names for the columns of the tables that it was trained on
         self.changes: list[str] = []  # which columns fine-tuning kept, added and dropped
         self.at_home = False  # whether it is being fine-tuned on the columns and the scaling that it knows
         self._adapted_to: object = None
@@ -85,18 +86,21 @@ class Policy(L.LightningModule):
 
     # Planning
 
-    def plan(self, dags: Any, *, sample: bool = False, seed: int | None = None) -> list[Path]:
+    def plan(
+        self, dags: Any, *, columns: Mapping[str, str] | None = None, sample: bool = False, seed: int | None = None
+    ) -> list[Path]:
         """A path through each of `dags`, which need no rewards and may be anything that `dagplan.solve` takes.
 
-        It takes the best-scored edge at each node or, with `sample`, draws one from the policy.
+        It takes the best-scored edge at each node or, with `sample`, draws one from the policy. `columns` maps our
+        names to yours; by default the mapping from training applies, wherever its columns are present.
         """
         rng = np.random.default_rng(seed) if sample else None
-        training = self.training
+        names, training = Remembered(self.columns) if columns is None else columns, self.training
         try:
             if training:
                 self.eval()
             with torch.no_grad():
-                return choose_paths(dags, lambda graphs: self.choose(graphs, rng), self.schema)
+                return choose_paths(dags, lambda graphs: self.choose(graphs, rng), names, self.schema)
         finally:
             if training:
                 self.train()
@@ -126,6 +130,10 @@ class Policy(L.LightningModule):
         if stage == "fit":
             self.adapt(self.data)
             self.train()
+        elif self.built:
+            graphs = self.data.graphs(self.data.split_for(stage))
+            if doubt := finetuning.far_column(self.observer, graphs.take(np.arange(min(len(graphs), 16)))):
+                rank_zero_warn(f"{doubt} If its units differ, the paths will be poor.")
 
     def configure_model(self) -> None:
         for name, module in self.named_modules():
@@ -141,19 +149,28 @@ class Policy(L.LightningModule):
         def examples() -> Iterator[tuple[Observation, Tensor]]:
             return ((self.observe(chunk), self.scaled_rewards(chunk)) for chunk in sample.chunks(20_000))
 
-        afresh = self.refit_scaling or not self.built
         with torch.no_grad():
             if self.built:
-                self._carry_over(sample, view)
+                changes = self._carry_over(sample, view)
+                # Estimates that have lost an input, or that point the wrong way, are worse than none.
+                misled = sum((self.baseline(seen)[:, -1] @ reward).item() for seen, reward in examples()) < 0
+                afresh = self.refit_scaling or misled or bool(changes.moved or changes.dropped)
+                self.at_home, self.changes = not (afresh or changes.added), changes.lines()
+                if afresh and not self.schema.step:
+                    self.changes.append("  The reward estimates start again, from least squares on these graphs.")
+                rank_zero_info("\n".join(["Fine-tuning. The model's columns:", *self.changes]))
             else:
                 self.build(training_schema(sample), view)
                 self.observer.fit(sample)
+                afresh = True
             if afresh:
                 self.prime(examples())
             self.baseline.fit(examples())
         self.refit_scaling, self._adapted_to = False, data.reading_token
+        self.columns = dict(data.settings().get("columns") or {})
+        rank_zero_info("\n".join(data.describe(self.view)))
 
-    def _carry_over(self, sample: Packed, view: View) -> None:
+    def _carry_over(self, sample: Packed, view: View) -> finetuning.Changes:
         old, modules, weights = self.observer, dict(self._modules), finetuning.Weights.of(self)
         schema = finetuning.merged_schema(old.schema, training_schema(sample))
         try:
@@ -166,9 +183,7 @@ class Policy(L.LightningModule):
         except InputError:
             self._modules.update(modules)
             raise
-        self.changes = finetuning.changes(old, self.observer)
-        self.at_home = not self.refit_scaling and (old.schema.names, old.view.known) == (schema.names, self.view.known)
-        rank_zero_info("\n".join(["Fine-tuning. The model's columns:", *self.changes]))
+        return finetuning.Changes.between(old, self.observer)
 
     def build(self, schema: Schema, view: View) -> None:
         self.observer = Observer(schema, view)
@@ -234,11 +249,17 @@ class Policy(L.LightningModule):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoints.check_format(checkpoint, "The file")
+        check_choice(f"model for {self.kind} to load", checkpoint["dagplan"].get("model"), [self.kind])
         schema, view = checkpoints.read_header(checkpoint["dagplan"])
+        self.columns = checkpoints.read_columns(checkpoint["dagplan"])
         if self.built and self.trainer.state.fn == "fit":
             checkpoints.check_resumable(checkpoint)
             if not view.same(self.view):
                 raise InputError(f"A run must resume with the view that it had ({view}), not with {self.view}.")
+            if odd := {*map(str.lower, schema.names)} ^ {*map(str.lower, self.schema.names)}:
+                raise InputError(
+                    f"A run must resume with its own columns, but these differ: {listing([*odd])}."
+                )
             self.freeze_encoder = checkpoint["dagplan"].get("freeze_encoder") is True
             self.at_home = checkpoint["dagplan"].get("at_home") is True
         if not self.built or (schema, view) != (self.schema, self.view):
@@ -263,6 +284,7 @@ class Policy(L.LightningModule):
         for option in options:
             check_choice("model option", option, inspect.signature(cls).parameters)
         model = cls(**options)
+        model.columns = checkpoints.read_columns(checkpoint["dagplan"])
         model.freeze_encoder, model.refit_scaling = freeze_encoder, refit_scaling
         model.build(*checkpoints.read_header(checkpoint["dagplan"]))
         try:

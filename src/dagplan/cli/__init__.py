@@ -49,6 +49,11 @@ def main(args: Sequence[str] | None = None) -> int:
     if command in ("-h", "--help"):
         print(HELP)
         return 0
+    if command == "--version":
+        from importlib.metadata import version
+
+        print("dagplan", version("dagplan"))
+        return 0
     try:
         check_choice("command", command, COMMANDS)
         if command == "solve":

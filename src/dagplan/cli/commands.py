@@ -17,16 +17,17 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from dagplan.callbacks import PathRewardLogger
 from dagplan.checkpoint import plain, read_checkpoint
-from dagplan.cli.parser import CommandLine
+from dagplan.cli.parser import FINE_TUNING, CommandLine
 from dagplan.cli.predictions import PathWriter
 from dagplan.cli.settings import RECIPE
 from dagplan.cli.tables import format_report
-from dagplan.core.errors import InputError
+from dagplan.core.errors import InputError, check_choice, check_range, printable
 from dagplan.core.files import atomic_path
 from dagplan.runs.checkpoints import RunCheckpoints, Stopped
 from dagplan.runs.folder import RunFolder
 from dagplan.runs.progress import RunProgress
-from dagplan.tables.write import check_output
+from dagplan.tables.write import check_output, check_table_name
+from dagplan.zoo.cards import CARD, find_checkpoint
 
 # Lightning's advice on things that dagplan has settled.
 NOISE = (
@@ -40,6 +41,7 @@ NOISE = (
     ".*args parameter is intended",
     ".*Be aware that when using `ckpt_path`",
 )
+PRECISIONS = ("32", "32-true", "bf16", "bf16-mixed", "16", "16-mixed")
 
 
 def run(command: str, args: Sequence[str]) -> None:
@@ -55,6 +57,7 @@ def quiet() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *where: print("warning:", printable(message), file=sys.stderr)
         for message in NOISE:
             warnings.filterwarnings("ignore", message)
         for logger in loggers:
@@ -74,8 +77,13 @@ class Command:
         self.inputs = [path for key in ("data.path", "pretrained", "ckpt_path") if (path := self.config.get(key))]
         self.folder: RunFolder | None = None
         if cli.settings.resuming:
-            resumed_id = cli.settings.checkpoint["dagplan"].get("run")  # type: ignore[index]
-            self.folder = RunFolder.choose(self.config.run_dir, self.config.ckpt_path, resumed_id)
+            resumed: Any = cli.settings.checkpoint
+            source = find_checkpoint(self.config.ckpt_path)
+            # Going back to an earlier checkpoint starts a branch, so that the later one is not lost.
+            last = source.with_name("last.ckpt")
+            behind = last != source and last.is_file() and read_checkpoint(last)["global_step"] > resumed["global_step"]
+            run = None if behind and not self.config.run_dir else resumed["dagplan"].get("run")
+            self.folder = RunFolder.choose(self.config.run_dir, str(source), run)
         elif self.name == "fit" or self.config.run_dir:
             self.folder = RunFolder.choose(self.config.run_dir)
         self.trainer = self._trainer()
@@ -94,6 +102,8 @@ class Command:
             self.folder.check_free()
         self.data.open(self.name, self.model)
         if self.name == "fit":
+            if self.data.split and not len(self.data.graphs(self.data.split)):
+                raise InputError(f"The {self.data.split} split, which --data.split asks to score, has no graphs.")
             self.model.adapt(self.data)
         self.say(*self.data.describe(self.model.view))
         if self.model.changes and not self.cli.settings.resuming:
@@ -113,8 +123,11 @@ class Command:
                 self.score(self.name)
 
     def _check_out(self, out: str) -> None:
+        check_output(out, self.inputs)
         if self.name == "predict":
-            check_output(out, self.inputs)
+            check_table_name(out)
+        elif Path(out).name == CARD and Path(out).exists():
+            raise InputError(f"{out} is a model's card, and will not be overwritten. Choose another name.")
         elif Path(out).suffix.lower() != ".json" or Path(out).is_dir():
             raise InputError(f"{self.name} writes its metrics as JSON, so --out must be a .json file, not {out}.")
 
@@ -172,6 +185,10 @@ class Command:
             options["num_nodes"] = int(os.environ["WORLD_SIZE"]) // options["devices"]
         options |= {"callbacks": callbacks, "enable_checkpointing": self.name == "fit"}
         options["default_root_dir"] = options["default_root_dir"] or (self.folder and self.folder.path)
+        check_range(1, accumulate_grad_batches=options["accumulate_grad_batches"])
+        if options["val_check_interval"] == 0 or options["overfit_batches"]:
+            raise InputError("val_check_interval must be above 0. To overfit, give few graphs, not overfit_batches.")
+        check_choice("precision", str(options["precision"] or 32), PRECISIONS)
         if any(way in str(options["strategy"]) for way in ("spawn", "fork", "notebook")):
             raise InputError("That strategy leaves its results in other processes. Use --trainer.strategy ddp.")
         try:
@@ -225,6 +242,6 @@ class Command:
         config = yaml.safe_load(self.cli.parser.dump(self.config, skip_unset=False))
         config = {key: value for key, value in config.items() if key not in ("run_dir", "ckpt_path", "out")}
         if self.cli.settings.resuming and path.exists():
-            config["pretrained"] = yaml.safe_load(path.read_text()).get("pretrained")
+            config |= {key: value for key, value in yaml.safe_load(path.read_text()).items() if key in FINE_TUNING}
         with atomic_path(path) as partial:
             partial.write_text(yaml.safe_dump(config, sort_keys=False))

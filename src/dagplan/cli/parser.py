@@ -1,5 +1,7 @@
 """The LightningCLI behind `fit`, `validate`, `test` and `predict`."""
 
+import os
+import re
 from argparse import ArgumentError
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -9,7 +11,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from dagplan.cli import COMMANDS
 from dagplan.cli.settings import Settings
-from dagplan.core.errors import InputError, check_choice, suggestion
+from dagplan.core.errors import InputError, check_choice, check_range, suggestion
 from dagplan.data.modules import GraphDataModule, TaskDataModule
 from dagplan.zoo.loading import MODELS, model_class
 
@@ -22,6 +24,12 @@ TRAINER_DEFAULTS = {
     "num_sanity_val_steps": -1,  # The starting model is validated in full, and may turn out the best.
     "log_every_n_steps": 20,
     "enable_model_summary": False,
+}
+FINE_TUNING = ("pretrained", "freeze_encoder", "refit_scaling")
+EXAMPLES = {
+    "data.horizon": "a whole number from 0, or all",
+    "data.columns": 'a mapping with a space after each colon, such as "{source: from, cost: minutes}"',
+    **{f"data.{key}": 'a list of names, such as "[length, road]"' for key in ("known", "features", "categorical")},
 }
 METHODS = {name.lower(): kind for name, kind in MODELS.items()}
 LoggerName = Literal["wandb", "wandb-online", "csv", "tensorboard", "none"]
@@ -71,10 +79,9 @@ class CommandLine(LightningCLI):
         method = self._model_class.kind.lower()  # type: ignore[union-attr]
         add("--method", type=str, default=method, help="oass or vpn; give it with --help to see its options.")
         add("--pretrained", type=str | None, help="A zoo name or a checkpoint, whose model and settings to start from.")
-        if self.command == "fit":
-            switch: dict[str, Any] = {"type": bool, "default": False, "nargs": "?", "const": True}
-            add("--freeze_encoder", **switch, help="Fine-tune all but the encoder.")
-            add("--refit_scaling", **switch, help="Fine-tune on data in other units: scale the model to it again.")
+        switch: dict[str, Any] = {"type": bool, "default": False, "nargs": "?", "const": True}
+        add("--freeze_encoder", **switch, help="Fine-tune all but the encoder.")
+        add("--refit_scaling", **switch, help="Fine-tune on data in other units: scale the model to it again.")
         add("--ckpt_path", type=str | None, help="A checkpoint whose run to resume.")
         add("--run_dir", type=str | None, help="The run's folder. For fit, by default a new one under runs/.")
         add("--out", type=str | None, help="Where to write the paths (CSV or Parquet) or the metrics (JSON).")
@@ -94,6 +101,8 @@ class CommandLine(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         options = {flag[2:] for action in parser._actions for flag in action.option_strings if flag.startswith("--")}
         leaves = options - {"data", "model", "trainer"}
+        if self.settings.stated.get("model") in tuple(METHODS):
+            raise InputError(f"Choose the method with --config or --method {self.settings.stated['model']}.")
         for key in [*self.settings.stated, *self.settings.stored]:
             if key not in options and ".".join(key.rstrip("+").split(".")[:2]) not in leaves:
                 task = f" for the {self.settings.task_name} task" * bool(self.settings.task and key[:5] == "data.")
@@ -103,6 +112,10 @@ class CommandLine(LightningCLI):
             self.config = parser.parse_args(args)
         except (ArgumentError, TypeError) as error:
             raise InputError(_shortened(str(error))) from None
+        if not isinstance(self.config.seed_everything, bool):
+            check_range(0, 2**32 - 1, seed_everything=self.config.seed_everything)
+        for key in ("run_dir", "out"):  # A shell leaves the ~ in --out=~/x alone.
+            self.config[key] = self.config[key] and os.path.expanduser(self.config[key])
 
     def instantiate_classes(self) -> None:
         self.config_init = self.parser.instantiate(self.config)
@@ -118,7 +131,7 @@ class CommandLine(LightningCLI):
 
     def _model(self, options: dict[str, Any]) -> Any:
         kind: Any = self._model_class
-        tuning = {key: True for key in ("freeze_encoder", "refit_scaling") if self.config.get(key)}
+        tuning = {key: True for key in FINE_TUNING[1:] if self.config[key] and not self.settings.resuming}
         if (checkpoint := self.settings.checkpoint) is None:
             if tuning:
                 raise InputError(f"--{next(iter(tuning))} is for fine-tuning: give --pretrained too.")
@@ -137,5 +150,7 @@ def _options(section: Namespace) -> dict[str, Any]:
 
 def _shortened(message: str) -> str:
     """jsonargparse explains a bad value over many lines, one for each type that it tried."""
+    if (key := re.search(r'key "([\w.]+)"', message)) and key[1] in EXAMPLES:
+        return f"--{key[1]} must be {EXAMPLES[key[1]]}."
     lines = [line.strip(" -") for line in message.splitlines() if line.strip()]
     return " ".join(line for line in lines if not line.startswith(("Subtypes", "Errors", "Given value type")))

@@ -22,6 +22,7 @@ from dagplan.tasks.base import Task
 CONFIGS = shipped("configs")
 # A price task's options that name the columns of one file.
 PRICE_COLUMNS = tuple(f"data.{key}" for key in ("price", "bid", "ask", "known", "features", "time", "date_format"))
+LIMITS = {"trainer.max_steps": "-1", "trainer.max_epochs": "null"}  # with the value that lifts each
 
 # What a checkpoint may say about its run. None of these can name code.
 RECIPE = (
@@ -60,12 +61,12 @@ class Settings:
         self.args = [*(f"--config={path}" for path in paths), *flags]
 
         self.stated: dict[str, Any] = {}
+        unlimited = []  # A number of epochs replaces an earlier number of steps, and the reverse.
         for layer in [*map(_read_config, paths), dict(_read_flags(flags))]:
-            if layer.get("trainer.max_epochs") is not None and "trainer.max_steps" not in layer:
-                layer["trainer.max_steps"] = _UNLIMITED
+            if limits := {key for key in LIMITS if layer.get(key) is not None}:
+                unlimited = [f"--{key}={LIMITS[key]}" for key in LIMITS.keys() - limits]
             self.stated |= layer
-        if self.stated.get("trainer.max_steps") is _UNLIMITED:  # A number of epochs replaces a recipe's steps.
-            self.args.append("--trainer.max_steps=-1")
+        self.args += unlimited
 
         pretrained, resumed = self.stated.get("pretrained"), self.stated.get("ckpt_path")
         if pretrained and resumed and "--pretrained" in {flag.partition("=")[0] for flag in flags}:
@@ -96,7 +97,10 @@ class Settings:
         header = checkpoint["dagplan"]
         sections = {"model": checkpoint["hyper_parameters"], "data": header.get("data", {})}
         stored = dict(flatten(sections))
+        stored.pop("data.columns", None)  # The model remembers them, for the files that have them.
         if command == "fit":
+            if "data.path" in self.stated and not self.resuming:
+                stored.pop("data.features", None)
             stored |= {key: value for key, value in header.get("recipe", {}).items() if key in RECIPE}
             # The view of new graphs is for the user to state.
             if "data.task" not in stored and (self.resuming or "data.path" not in self.stated):
@@ -104,9 +108,6 @@ class Settings:
         if not all(map(_is_inert, stored.items())):
             raise InputError("The checkpoint's settings name a class or hold a ${...} interpolation; they are refused.")
         return stored
-
-
-_UNLIMITED = object()
 
 
 def _is_inert(value: Any) -> bool:

@@ -11,8 +11,9 @@ if TYPE_CHECKING:
 def format_report(report: "Report", split: str) -> str:
     """The model, the baselines and the optimum, in the user's sense."""
     sign = -1 if report.sense == "cost" else 1
+    count = len(report.rewards["model"])
     extras = list(report.statistics.get("model", {}))
-    rows = [[f"{split}: {len(report.rewards['model']):,} graphs", report.sense, "regret", "relative regret", "optimal"]]
+    rows = [[f"{split}: {count:,} graph{'s' * (count != 1)}", report.sense, "regret", "relative regret", "optimal"]]
     rows[0] += extras
     for name in report.rewards:
         scores = report.scores(name)

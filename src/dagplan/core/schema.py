@@ -5,6 +5,11 @@ from typing import Literal
 
 LEVELS = ("edge", "node", "graph", "step")
 SPLITS = ("train", "val", "test")
+# How people mark a node as a start or an end, or as neither.
+MARKS = {
+    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "x"), 1),
+    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), 0),
+}
 
 Sense = Literal["reward", "cost"]
 
@@ -42,6 +47,10 @@ class Schema:
     def sign(self) -> float:
         """The factor that turns a reward into the user's sense."""
         return -1.0 if self.sense == "cost" else 1.0
+
+
+class Remembered(dict[str, str]):
+    """A mapping of column names that a model brings from training. An entry applies only if its column is there."""
 
 
 def numeric(*names: str) -> tuple[Column, ...]:

@@ -41,6 +41,8 @@ class View:
             if name.lower() not in names:
                 if name.lower() in ("reward", "cost"):
                     raise InputError(f"{name!r} cannot be known: a policy never sees it. Copy it to a feature column.")
+                if "," in name:
+                    raise InputError(f'known names {name!r}, which is no feature. A list has brackets: "[{name}]".')
                 raise InputError(f"known names {name!r}, which is no feature. {suggestion(name, names.values())}")
             chosen.add(name.lower())
         return View(horizon, tuple(sorted({name for name in schema.names if name.lower() in chosen})))

@@ -45,8 +45,8 @@ class DataModule(L.LightningDataModule):
         """`like` and `known` are a trained model's columns, and those of them that it knows."""
         raise NotImplementedError
 
-    def inherited(self, known: tuple[str, ...]) -> tuple[str, ...]:
-        """A trained model's known columns, if these graphs do not state their own."""
+    def inherit(self, model: Any) -> tuple[str, ...]:
+        """Take from a trained model what these options leave unsaid. Returns its known columns if they are among it."""
         return ()
 
     def settings(self) -> dict[str, Any]:
@@ -54,7 +54,7 @@ class DataModule(L.LightningDataModule):
         return {"batch_size": self.batch_size}
 
     def setup(self, stage: str) -> None:
-        self.open(stage, None if self.trainer is None else self.trainer.lightning_module)
+        self.open(getattr(stage, "value", stage), None if self.trainer is None else self.trainer.lightning_module)
 
     def open(self, stage: str, model: Any = None) -> None:
         """Read and check what `stage` needs, for `model`'s columns if it is trained."""
@@ -63,7 +63,7 @@ class DataModule(L.LightningDataModule):
         trained = getattr(model, "built", False)
         # Fine-tuning takes every column, as a new model does; scoring and planning take the model's.
         like, needs_rewards = model.schema if trained and stage != "fit" else None, stage != "predict"
-        known = self.inherited(model.view.known) if trained else ()
+        known = self.inherit(model) if trained else ()
         suits = self._dataset is not None and known == self._known
         suits = suits and (not self._narrowed if like is None else _same_columns(self.schema, like))
         if not suits or (needs_rewards and self.schema.sense is None):

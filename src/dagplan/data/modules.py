@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from dagplan.core.errors import InputError, check_choice
-from dagplan.core.schema import SPLITS, Schema
+from dagplan.core.schema import SPLITS, Remembered, Schema
 from dagplan.core.sources import Dataset, Graphs, split_by
 from dagplan.core.view import Horizon, View
-from dagplan.dags import DAGs, Objects, is_table
+from dagplan.dags import DAGs, Objects, is_table, refuse_mapping
 from dagplan.data.base import DataModule
 from dagplan.tables.read import read_tables
 from dagplan.tasks import task_class
@@ -43,9 +43,9 @@ class GraphDataModule(DataModule):
         path: Any,
         horizon: Horizon | None = None,
         known: Sequence[str] | str | None = None,
-        features: Sequence[str] | None = None,
+        features: Sequence[str] | str | None = None,
         columns: Mapping[str, str] | None = None,
-        categorical: Sequence[str] | None = None,
+        categorical: Sequence[str] | str | None = None,
         split: str | None = None,
         batch_size: int | None = None,
         num_workers: int = 0,
@@ -60,11 +60,13 @@ class GraphDataModule(DataModule):
         self.reading: dict[str, Any] = {"features": features, "columns": columns, "categorical": categorical or ()}
 
     def settings(self) -> dict[str, Any]:
-        path = Path(self.path).resolve() if isinstance(self.path, str | os.PathLike) else None
+        path = Path(self.path).expanduser().resolve() if isinstance(self.path, str | os.PathLike) else None
         return super().settings() | self.reading | {"path": path}
 
-    def inherited(self, known: tuple[str, ...]) -> tuple[str, ...]:
-        return known if self.known is None else ()
+    def inherit(self, model: Any) -> tuple[str, ...]:
+        if self.reading["columns"] is None and model.columns:
+            self.reading["columns"], self._dataset = Remembered(model.columns), None
+        return model.view.known if self.known is None else ()
 
     def load(self, like: Schema | None, known: tuple[str, ...], needs_rewards: bool) -> Dataset:
         graphs: Graphs
@@ -77,6 +79,7 @@ class GraphDataModule(DataModule):
             tables = read_tables(self.path, **reading, cache_dir=self.cache_dir)
             graphs, labels, notes = tables.graphs, tables.split, tables.notes
         elif isinstance(self.path, DAGs):
+            refuse_mapping(self.reading["columns"])
             graphs, labels = self.path.graphs, self.path.split
         else:
             objects = Objects(self.path, self.reading["columns"])
@@ -122,7 +125,7 @@ class TaskDataModule(DataModule):
     def settings(self) -> dict[str, Any]:
         options = dataclasses.asdict(self.task)
         if options.get("path") is not None:
-            options["path"] = Path(options["path"]).resolve()
+            options["path"] = Path(options["path"]).expanduser().resolve()
         return super().settings() | options | {"task": self.name}
 
     def load(self, like: Schema | None, known: tuple[str, ...], needs_rewards: bool) -> Dataset:

@@ -40,7 +40,7 @@ class RunCheckpoints(Checkpoint):
     def __init__(
         self, folder: str | os.PathLike[str], every_seconds: float = 30.0, record: Mapping[str, Any] | None = None
     ) -> None:
-        self.best, self.last = Path(folder, "best.ckpt"), Path(folder, "last.ckpt")
+        self.best, self.last = (Path(folder, name).expanduser() for name in ("best.ckpt", "last.ckpt"))
         self.every_seconds, self.record = every_seconds, dict(record or {})
         self.best_regret, self.best_step = math.inf, 0
         self._saved_at, self._saved_position = -math.inf, -1
@@ -55,6 +55,10 @@ class RunCheckpoints(Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_regret, self.best_step = state_dict["best_regret"], state_dict["best_step"]
         self._cpu_start -= state_dict.get("cpu_seconds", 0.0)
+
+    def setup(self, trainer: L.Trainer, pl_module: Any, stage: str) -> None:
+        if trainer.num_sanity_val_steps:  # Score the starting model in full: it may turn out the best.
+            trainer.num_sanity_val_steps = math.inf
 
     def on_save_checkpoint(self, trainer: L.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault("dagplan", {}).update(self.record)

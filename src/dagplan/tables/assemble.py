@@ -12,7 +12,7 @@ import pyarrow as pa
 from dagplan.core.build import GraphError, RawGraphs, check_size, pack
 from dagplan.core.errors import InputError
 from dagplan.core.packed import Packed, pointers
-from dagplan.core.schema import SPLITS, Schema, Sense
+from dagplan.core.schema import MARKS, SPLITS, Schema, Sense
 from dagplan.tables.cells import Numbers, Survey, read_words
 from dagplan.tables.features import Features
 from dagplan.tables.labels import Labels
@@ -21,10 +21,6 @@ from dagplan.tables.nodes import Nodes, lookalike, number_nodes, row_of_each, sp
 from dagplan.tables.rows import Rows, hold, merge_by_graph, quoted, read_rows, sort_by_graph
 
 PART_CELLS = 2_000_000  # of the edges table in one run of graphs
-_MARKS = {
-    **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "x"), 1),
-    **dict.fromkeys(("0", "0.0", "0,0", "false", "f", "no", "n"), 0),
-}
 _SPLITS = {word: i for i, word in enumerate(SPLITS)} | {"training": 0, "valid": 1, "validation": 1, "testing": 2}
 
 
@@ -208,7 +204,7 @@ class Assembly:
             raw.node_reward = spread(_read_rewards(rows, self._rewards["nodes"], layout), found, 0.0)
         for role in ("start", "end"):
             if role in layout.roles:
-                marks = read_words(rows, layout.roles[role], _MARKS, "1 or 0, true or false, yes or no")
+                marks = read_words(rows, layout.roles[role], MARKS, "1 or 0, true or false, yes or no")
                 setattr(raw, role, spread(marks, found, -1))
 
     def _describe_own_nodes(self, raw: RawGraphs, rows: Rows, nodes: Nodes, graphs: list[np.ndarray]) -> None:

@@ -4,13 +4,13 @@ import difflib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from dagplan.core.errors import InputError, check_choice, listing, printable, suggestion
-from dagplan.core.schema import Schema
+from dagplan.core.schema import Remembered, Schema
 from dagplan.tables.rows import quoted
 from dagplan.tables.sheet import SUFFIXES, FrameSheet, Sheet, open_sheet
 
@@ -191,7 +191,11 @@ class Layout:
 
 def lay_out(source: Any, options: Options, notes: list[str]) -> dict[str, Layout]:
     """Open the tables of a source and settle their columns. Adds to `notes` the ones that it leaves out."""
-    layouts = {table: Layout(table, sheet, options, notes) for table, sheet in _open(source, options).items()}
+    sheets = _open(source, options)
+    if isinstance(options.columns, Remembered):
+        present = {column_key(name) for sheet in sheets.values() for name in sheet.names}
+        options = replace(options, columns={k: v for k, v in options.columns.items() if column_key(v) in present})
+    layouts = {table: Layout(table, sheet, options, notes) for table, sheet in sheets.items()}
     if isinstance(source, str | os.PathLike) and (file := Path(source)).is_file() and table_name(file) == "edges":
         unread = [table for table in ("nodes", "graphs") if _has_table(file.parent, table)]
         notes += [

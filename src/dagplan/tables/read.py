@@ -11,7 +11,7 @@ import numpy as np
 
 from dagplan.core.errors import InputError, check_choice, printable
 from dagplan.core.packed import Packed, concatenate
-from dagplan.core.schema import Schema
+from dagplan.core.schema import Remembered, Schema
 from dagplan.tables.assemble import Assembly
 from dagplan.tables.cache import cache_root, cached
 from dagplan.tables.layout import Options, Rewards, find_files
@@ -50,7 +50,11 @@ def read_tables(
     """
     check_choice("value of rewards", rewards, get_args(Rewards))
     options = Options(
-        None if features is None else _names(features), dict(columns or {}), _names(categorical), like, rewards
+        None if features is None else _names(features),
+        columns if isinstance(columns, Remembered) else dict(columns or {}),
+        _names(categorical),
+        like,
+        rewards,
     )
     root = cache_root(cache_dir)
     with disk_faults(root):

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -19,6 +20,7 @@ from dagplan.tables.layout import table_name
 from dagplan.tables.sheet import BATCH_ROWS, SUFFIXES, TEXT
 
 _FORMULA = r"^[\s\p{Z}]*[=+\-@]|^[\t\r]"
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # what a terminal would act on
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 PathLike = str | os.PathLike[str]
@@ -55,6 +57,11 @@ def check_output(out: PathLike | None, inputs: Sequence[PathLike] = ()) -> None:
                 raise InputError(f"{printable(out)} would be read as {read_as}. Choose another name.")
 
 
+def check_table_name(out: PathLike) -> None:
+    if not Path(out).name.lower().endswith(SUFFIXES):
+        raise InputError(f"The name {printable(out)} must end in one of {listing(SUFFIXES)}.")
+
+
 def write_tables(tables: Iterable[pa.Table], out: PathLike | None, inputs: Sequence[PathLike] = ()) -> None:
     """Write tables of one schema as one file, whole or not at all, or print them as CSV if `out` is None.
 
@@ -67,9 +74,8 @@ def write_tables(tables: Iterable[pa.Table], out: PathLike | None, inputs: Seque
         return
     check_output(out, inputs)
     out = Path(out).expanduser()
+    check_table_name(out)
     name = out.name.lower()
-    if not name.endswith(SUFFIXES):
-        raise InputError(f"The name {printable(out)} must end in one of {listing(SUFFIXES)}.")
     try:
         with atomic_path(out) as partial, partial.open("wb") as file:
             if name.endswith(".parquet"):
@@ -108,7 +114,7 @@ def _cells(column: pa.Array, terminal: bool) -> pa.Array:
     formula = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _NUMBER))
     cells = pc.if_else(formula, _join("'", cells), cells)
     if terminal:
-        cells = pa.array([cell if cell.isprintable() else printable(cell) for cell in cells.to_pylist()], TEXT)
+        cells = pa.array([_CONTROLS.sub(lambda found: printable(found[0]), cell) for cell in cells.to_pylist()], TEXT)
     # Any separator is quoted, since a spreadsheet may split at its own and find a formula behind it.
     quoted = _join('"', pc.replace_substring(cells, '"', '""'), '"')
     return pc.if_else(pc.match_substring_regex(cells, '[",;\t\r\n]'), quoted, cells)

@@ -52,7 +52,9 @@ def export_model(
             a score on it, by which anyone can check an installation.
         replace: Overwrite an exported model of this name.
     """
-    source, home = find_checkpoint(checkpoint), Path(folder, name)
+    if not isinstance(checkpoint, str | os.PathLike):
+        raise InputError("export_model takes a checkpoint's path. Write one with trainer.save_checkpoint.")
+    source, home = find_checkpoint(checkpoint), Path(folder, name).expanduser()
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise InputError(f"A model's name may have letters, digits, '.', '_' and '-', and not {name!r}.")
     if home.exists() and not (replace and (home / CARD).is_file()):
@@ -110,7 +112,7 @@ def data_module(settings: dict[str, Any]) -> DataModule:
         raise InputError("The checkpoint does not say where its graphs are. Give them with --data.path (data=).")
     for option in settings:
         check_choice("data option", option, inspect.signature(GraphDataModule).parameters)
-    return GraphDataModule(**settings)
+    return GraphDataModule(**settings | {"columns": None})  # The model remembers them.
 
 
 def scores(model: Path, data: DataModule) -> dict[str, Any]:
