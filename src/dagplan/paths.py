@@ -37,9 +37,7 @@ def solve(dags: Any, *, columns: Mapping[str, str] | None = None) -> list[Path]:
 
     def choose(graphs: Packed) -> Paths:
         if graphs.schema.sense is None:
-            raise InputError(
-                "These graphs have no rewards or costs, so no best path. Name yours: columns={'cost': ...}."
-            )
+            raise InputError("These graphs have no rewards or costs, so no best path. See the option columns.")
         return best_paths(graphs)
 
     return choose_paths(dags, choose, columns)

@@ -99,7 +99,7 @@ class Policy(L.LightningModule):
         try:
             if training:
                 self.eval()
-            with torch.no_grad():
+            with torch.inference_mode():
                 return choose_paths(dags, lambda graphs: self.choose(graphs, rng), names, self.schema)
         finally:
             if training:
