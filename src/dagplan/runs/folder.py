@@ -31,13 +31,12 @@ class RunFolder:
 
     def check_free(self) -> None:
         marker = self.path / MARKER
-        if self.path.exists() and not (marker.is_file() and marker.read_text() == self.id):
-            if not self.path.is_dir() or any(entry.name != f"{MARKER}.lock" for entry in self.path.iterdir()):
-                last = self.path / "last.ckpt"
-                resume = f", or resume that run with --ckpt_path {last}" if last.is_file() else ""
-                raise InputError(
-                    f"{self.path} is in use and will not be overwritten. Choose another --run_dir{resume}."
-                )
+        if not self.path.exists() or (marker.is_file() and marker.read_text() == self.id):
+            return
+        if not self.path.is_dir() or any(entry.name != f"{MARKER}.lock" for entry in self.path.iterdir()):
+            last = self.path / "last.ckpt"
+            resume = f", or resume that run with --ckpt_path {last}" if last.is_file() else ""
+            raise InputError(f"{self.path} is in use and will not be overwritten. Choose another --run_dir{resume}.")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
