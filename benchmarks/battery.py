@@ -9,6 +9,7 @@ import numpy as np
 
 MARKETS = ("BE", "DE", "PJM")
 PRICE, FORECASTS = "--data.price=Real price", "--data.known=[DNN Ensemble, LEAR Ensemble]"
+UNTRAINED = "--model.learning_rate=0", "--trainer.max_steps=1"
 NAMES = {
     "seven_day_mean": "Plan once on the last seven days' mean",
     "plan_once": "Plan once on the DNN forecast",
@@ -39,6 +40,8 @@ def main() -> None:
         for policy in filter(first[0]["statistics"].__contains__, NAMES):
             shares = [share(metrics, policy) for metrics in first]
             rows.append([NAMES[policy], *(fitting.percent([s]) for s in (*shares, np.mean(shares))), ""])
+        untrained = [share(fit(prices(market), 0, *options, *UNTRAINED).metrics) for market in MARKETS]
+        rows.append(["dagplan, untrained", *(fitting.percent([s]) for s in (*untrained, np.mean(untrained))), ""])
         ours = np.array([[share(run.metrics) for run in runs] for runs in fits])
         seconds = harness.spread((run.seconds for runs in fits for run in runs), ".0f")
         rows.append(["dagplan", *map(fitting.percent, (*ours, ours.mean(axis=0))), seconds])
