@@ -78,7 +78,7 @@ def _advantages(
 ) -> np.ndarray:
     advantage, worth = np.empty((len(forecast), len(source)), np.float32), np.empty(len(source))
     for copy in range(len(forecast)):
-        first = 0
+        first = np.int64(0)
         while first < len(source):
             t, e, best = step[first], np.uint64(first), -np.inf
             i, c = np.uint64(min(row[copy, t], FORECASTS - 2)), np.uint64(min(column[copy, t], len(COSTS) - 2))

@@ -50,8 +50,8 @@ def trellis(
 def with_columns(graphs: Packed, level: str, columns: Columns) -> Packed:
     """The graphs with these feature columns added."""
     features = np.column_stack([getattr(graphs, f"{level}_features"), *columns.values()]).astype(np.float32)
-    schema = replace(graphs.schema, **{level: graphs.schema.columns(level) + numeric(*columns)})
-    return replace(graphs, schema=schema, **{f"{level}_features": features})  # type: ignore[arg-type]
+    schema = replace(graphs.schema, **{level: graphs.schema.columns(level) + numeric(*columns)})  # type: ignore[arg-type]
+    return replace(graphs, schema=schema, **{f"{level}_features": features})
 
 
 def node_steps(graphs: Packed) -> np.ndarray:
