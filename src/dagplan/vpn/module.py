@@ -164,9 +164,9 @@ class VPN(TrainedPolicy):
         if self.in_mazes:
             raise InputError("This model was trained on mazes, so it plans on no DAG. See its method `play`.")
 
-    def plan(self, dags: Any, *, sample: bool = False, seed: int | None = None) -> list[Path]:
+    def plan(self, dags: Any, **options: Any) -> list[Path]:
         self._refuse_if_in_mazes()
-        return super().plan(dags, sample=sample, seed=seed)
+        return super().plan(dags, **options)
 
     def scores(self, graphs: Packed) -> Tensor:
         """[E] Q_d, less a constant for each source; -inf for an edge that the plan dropped at its first level."""

@@ -112,7 +112,8 @@ def data_module(settings: dict[str, Any]) -> DataModule:
         raise InputError("The checkpoint does not say where its graphs are. Give them with --data.path (data=).")
     for option in settings:
         check_choice("data option", option, inspect.signature(GraphDataModule).parameters)
-    return GraphDataModule(**settings | {"columns": None})  # The model remembers them.
+    # The model remembers its mapping of columns, for the files that have them.
+    return GraphDataModule(**{key: value for key, value in settings.items() if key != "columns"})
 
 
 def scores(model: Path, data: DataModule) -> dict[str, Any]:
