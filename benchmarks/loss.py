@@ -67,7 +67,7 @@ def time_ours(graphs: list[Graph], seconds: float) -> tuple[float, np.ndarray]:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--seconds", type=float, default=2.0, help="how long to repeat each timing")
+    parser.add_argument("--seconds", type=float, default=0.4, help="how long to repeat each timing")
     args = parser.parse_args()
     torch.set_num_threads(1)
     rng = np.random.default_rng(0)
@@ -78,12 +78,16 @@ def main() -> None:
     }
     rows = []
     for name, (graphs, inputs) in jobs.items():
-        peer = harness.run_peer(args.peers, "oass_loss.py", seconds=args.seconds, **inputs)
-        ours, gradient = time_ours(graphs, args.seconds)
+        rounds = []
+        for _ in range(3):  # The two take turns, and each keeps its best time.
+            peer = harness.run_peer(args.peers, "oass_loss.py", seconds=args.seconds, **inputs)
+            ours, gradient = time_ours(graphs, args.seconds)
+            rounds.append([ours, *peer["seconds"].values()])
+        ours, *others = np.min(rounds, axis=0)
         for theirs in peer["gradients"]:
             theirs = theirs[:, :-1].ravel() if theirs.ndim > 1 else theirs
             np.testing.assert_allclose(gradient, theirs, atol=1e-4)
-        versus = [cell for t in peer["seconds"].values() for cell in (f"{1000 * t:.1f}", f"{t / ours:,.0f}x")]
+        versus = [cell for t in others for cell in (f"{1000 * t:.1f}", f"{t / ours:,.0f}x")]
         rows.append([name, f"{len(gradient):,}", f"{1000 * ours:.3f}", *versus])
     header = ["Job", "Edges", "dagplan, ms", "`oass` as shipped, ms", "Ratio", "`oass` fused by hand, ms", "Ratio"]
     print(harness.table(header, rows))

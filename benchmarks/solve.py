@@ -14,6 +14,8 @@ from peers.exchange import median_seconds
 
 import dagplan
 
+ROUNDS = 2  # The two take turns, and each keeps its best time.
+
 
 def shuffled_dag(rng: np.random.Generator, edges: int, degree: int = 5) -> tuple[np.ndarray, np.ndarray]:
     """Each node leads to the next and to a few of the 200 after it. Node numbers and rows are in random order."""
@@ -31,9 +33,12 @@ def from_arrays(python: Path, rng: np.random.Generator) -> tuple[float, float]:
     def solve() -> float:
         return dagplan.solve(dagplan.DAG(edges, edge_reward=reward))[0].reward
 
-    peer = harness.run_peer(python, "rustworkx_paths.py", edges=edges, reward=reward)
-    np.testing.assert_allclose(solve(), peer["optimum"])
-    return median_seconds(solve), peer["seconds"]
+    times = []
+    for _ in range(ROUNDS):
+        peer = harness.run_peer(python, "rustworkx_paths.py", edges=edges, reward=reward)
+        np.testing.assert_allclose(solve(), peer["optimum"])
+        times.append((median_seconds(solve), peer["seconds"]))
+    return tuple(np.min(times, axis=0))
 
 
 def from_file(python: Path, rng: np.random.Generator, graphs: int, edges: int = 10_000_000) -> tuple[float, float]:
@@ -43,8 +48,11 @@ def from_file(python: Path, rng: np.random.Generator, graphs: int, edges: int = 
         file, ours, theirs = (Path(folder, name) for name in ("trips.csv", "ours.csv", "theirs.csv"))
         pyarrow.csv.write_csv(pa.table(table | {"reward": reward}), file)
         harness.process_seconds(sys.executable, "-m", "dagplan", "solve", harness.TINY)  # compiles the kernels
-        seconds = harness.process_seconds(sys.executable, "-m", "dagplan", "solve", file, "--out", ours)
-        peer = harness.process_seconds(python, harness.HERE / "peers/rustworkx_paths.py", "--csv", file, theirs)
+        commands = [
+            [sys.executable, "-m", "dagplan", "solve", file, "--out", ours],
+            [python, harness.HERE / "peers/rustworkx_paths.py", "--csv", file, theirs],
+        ]
+        seconds, peer = np.min([[harness.process_seconds(*words) for words in commands] for _ in range(ROUNDS)], axis=0)
         found = pd.read_csv(ours).groupby("graph")["reward"].sum()
         np.testing.assert_allclose(found, pd.read_csv(theirs).groupby("graph")["optimum"].first())
     return seconds, peer

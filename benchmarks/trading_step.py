@@ -3,8 +3,10 @@
 Both train a 3-layer LSTM of width 16 on the same windows of 240 steps and 49 inputs, 32 at a time.
 """
 
+import logging
 import tempfile
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +40,12 @@ def time_ours(path: Path, steps: int, lookahead: bool) -> float:
 
 def main() -> None:
     parser = harness.parser(__doc__)
-    parser.add_argument("--steps", type=int, default=100, help="how many to time in each round")
-    parser.add_argument("--rounds", type=int, default=3, help="how often the two take turns")
+    parser.add_argument("--steps", type=int, default=50, help="how many to time in each round")
+    parser.add_argument("--rounds", type=int, default=3, help="how often the two take turns; each keeps its best time")
     args = parser.parse_args()
     torch.set_num_threads(1)
+    logging.disable(logging.INFO)
+    warnings.simplefilter("ignore")
     rng = np.random.default_rng(0)
     inputs = rng.standard_normal((WINDOWS, STEPS, INPUTS), dtype=np.float32)
     price = 100 * np.exp(0.001 * rng.standard_normal((WINDOWS, STEPS)).cumsum(axis=1))
@@ -52,10 +56,8 @@ def main() -> None:
             peer = harness.run_peer(args.peers, "oass_trading.py", seconds=args.steps / 50, inputs=inputs, price=price)
             rounds.append([peer["step"], peer["network"], *(time_ours(path, args.steps, on) for on in (False, True))])
     names = "`oass` package", "Its network alone", "dagplan without the lookahead", "dagplan"
-    times = np.array(rounds).T
-    rows = [
-        [n, harness.spread(1000 * t, ".1f"), harness.spread(times[0] / t)] for n, t in zip(names, times, strict=True)
-    ]
+    times = np.min(rounds, axis=0)
+    rows = [[name, f"{1000 * t:.1f}", f"{times[0] / t:.2f}"] for name, t in zip(names, times, strict=True)]
     print(harness.table(["A step of", "CPU ms", "Times faster"], rows))
 
 

@@ -39,7 +39,9 @@ def raw_graphs(graphs: Sequence[Mapping[str, Any]], *, strict: bool = False) -> 
     schemas = [part.pop("schema") for part in parts]
     if union(schemas) and len(set(schemas)) > 1:
         raise InputError("The graphs must list their columns in the same order.")
-    joined: dict[str, Any] = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    joined: dict[str, Any] = parts[0]
+    if len(parts) > 1:
+        joined = {key: np.concatenate([part[key] for part in parts]) for key in joined}
     if all(graph.get("node_name") is not None for graph in graphs):
         names = [graph["node_name"] for graph in graphs]
         lists = [each.tolist() if hasattr(each, "tolist") else each for each in names]

@@ -257,9 +257,7 @@ class Policy(L.LightningModule):
             if not view.same(self.view):
                 raise InputError(f"A run must resume with the view that it had ({view}), not with {self.view}.")
             if odd := {*map(str.lower, schema.names)} ^ {*map(str.lower, self.schema.names)}:
-                raise InputError(
-                    f"A run must resume with its own columns, but these differ: {listing([*odd])}."
-                )
+                raise InputError(f"A run must resume with its own columns, but these differ: {listing([*odd])}.")
             self.freeze_encoder = checkpoint["dagplan"].get("freeze_encoder") is True
             self.at_home = checkpoint["dagplan"].get("at_home") is True
         if not self.built or (schema, view) != (self.schema, self.view):

@@ -15,8 +15,7 @@ def _group_by_source(nodes: int, source: np.ndarray, target: np.ndarray) -> tupl
         offsets[u + 2] += 1
     for u in range(nodes):
         offsets[u + 2] += offsets[u + 1]
-    pairs = np.empty((len(source), 2), dtype=np.int32)  # Side by side, they cost one cache miss and not two.
-    rows, heads = pairs[:, 0], pairs[:, 1]
+    rows, heads = np.empty(len(source), dtype=np.int32), np.empty(len(source), dtype=np.int32)
     for e, u in enumerate(source):
         rows[offsets[u + 1]], heads[offsets[u + 1]] = e, target[e]
         offsets[u + 1] += 1
@@ -26,7 +25,7 @@ def _group_by_source(nodes: int, source: np.ndarray, target: np.ndarray) -> tupl
 @kernel
 def _kahn(offsets: np.ndarray, heads: np.ndarray, waiting: np.ndarray, order: np.ndarray) -> int:
     """Fill `order` and return how many nodes it took; those on or behind a cycle are left with `waiting` > 0."""
-    count = done = 0
+    count = done = fetched = 0
     for u in range(len(waiting)):
         if waiting[u] == 0:
             order[count] = u
@@ -36,10 +35,12 @@ def _kahn(offsets: np.ndarray, heads: np.ndarray, waiting: np.ndarray, order: np
         done += 1
         for e in range(offsets[u], offsets[u + 1]):
             waiting[heads[e]] -= 1
+            # This read only brings the target's own edges into the cache, ahead of its turn.
+            fetched |= heads[min(offsets[heads[e]], len(heads) - 1)]
             if waiting[heads[e]] == 0:
                 order[count] = heads[e]
                 count += 1
-    return count
+    return count if fetched >= 0 else 0  # It always is, but the compiler must not know.
 
 
 @kernel
