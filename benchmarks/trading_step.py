@@ -41,7 +41,7 @@ def time_ours(path: Path, steps: int, lookahead: bool) -> float:
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--steps", type=int, default=50, help="how many to time in each round")
-    parser.add_argument("--rounds", type=int, default=3, help="how often the two take turns; each keeps its best time")
+    parser.add_argument("--rounds", type=int, default=5, help="how often the two take turns; each keeps its best time")
     args = parser.parse_args()
     torch.set_num_threads(1)
     logging.disable(logging.INFO)

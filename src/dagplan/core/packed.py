@@ -55,8 +55,9 @@ class Packed:
     @cached_property
     def edge_index(self) -> np.ndarray:
         """[2, E] int64, with nodes counted across all the graphs."""
-        index = np.stack([self.source, self.target], dtype=np.int64)
-        index += np.repeat(self.node_ptr[:-1], np.diff(self.edge_ptr))
+        shift, index = np.repeat(self.node_ptr[:-1], np.diff(self.edge_ptr)), np.empty((2, len(self.source)), np.int64)
+        np.add(self.source, shift, out=index[0])
+        np.add(self.target, shift, out=index[1])
         return index
 
     @cached_property
@@ -67,6 +68,12 @@ class Packed:
     def reward(self) -> np.ndarray:
         """[E] what taking each edge adds: its own reward and its target's."""
         return self.edge_reward + self.node_reward[self.edge_index[1]]
+
+    def with_values(self, **fields: Any) -> "Packed":
+        """Like `replace`, for fields that are no part of the shape, so that what was worked out from it is kept."""
+        changed = replace(self, **fields)
+        vars(changed).update({key: vars(self)[key] for key in ("edge_index", "topology") if key in vars(self)})
+        return changed
 
     def graph_names(self) -> pa.Array:
         return pa.array(np.arange(len(self))).cast(pa.large_string()) if self.graph_name is None else self.graph_name
@@ -90,6 +97,16 @@ class Packed:
         if self.graph_name is None:
             taken["graph_name"] = pa.array(graphs).cast(pa.large_string())
         return Packed(self.schema, **taken)
+
+    def repeated(self, times: int) -> "Packed":
+        """Unnamed graphs, all of them over and over. It is several times quicker than `take`."""
+        fields: dict[str, Any] = {}
+        for level, names in FIELDS.items():
+            if level != "graph":
+                fields[f"{level}_ptr"] = pointers(np.tile(np.diff(self.ptr(level)), times))
+            arrays = {name: getattr(self, name) for name in names}
+            fields |= {name: np.concatenate([a] * times) for name, a in arrays.items() if isinstance(a, np.ndarray)}
+        return Packed(self.schema, **fields)
 
     def chunks(self, edges: int = 1_000_000) -> Iterator["Packed"]:
         """Every graph in order, in runs of about this many edges."""

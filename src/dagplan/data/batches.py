@@ -1,7 +1,6 @@
 """Which graphs go in which batch. A batch depends on its number alone, whatever the workers, processes or restarts."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +28,7 @@ class Batches(Dataset):
             return None
         graphs = self.graphs.take(request.positions)
         if request.progress is not None:
-            graphs = self.rules.curriculum(replace(graphs, node_name=None, graph_name=None), request.progress)
+            graphs = self.rules.curriculum(graphs.with_values(node_name=None, graph_name=None), request.progress)
         return to_batch(graphs)
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from dagplan.core.errors import InputError, check_range
+from dagplan.core.jit import kernel
 from dagplan.encoders import Encoding, register_encoder
 from dagplan.encoders.factored import Factored
 from dagplan.encoders.series_drift import DriftLookahead
@@ -155,8 +156,15 @@ def _alike(seen: Observation) -> bool:
     parts = [(part, 0) for part in (seen.edge_known, seen.edge_local, seen.node_known, seen.node_local, seen.graph)]
     parts += [(part, nodes // count) for part in seen.edge_index] + [(seen.batch, 1), (seen.step_ptr.diff(), 0)]
     parts.append((seen.node_step, int(seen.step_ptr[1])))
-    by_graph = ((array(part).reshape(count, part.numel() // count), shift) for part, shift in parts)
-    return all(np.array_equal(rows[1:], rows[:-1] + shift if shift else rows[:-1]) for rows, shift in by_graph)
+    return all(_repeats(array(part).ravel(), part.numel() // count, shift) for part, shift in parts)
+
+
+@kernel
+def _repeats(values: np.ndarray, period: int, shift: int) -> bool:
+    later, step, same = values[period:], values.dtype.type(shift), True
+    for i in range(len(later)):
+        same &= later[i] == values[i] + step
+    return same
 
 
 def _reversed(values: Tensor, left: Tensor) -> Tensor:

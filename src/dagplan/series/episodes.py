@@ -65,9 +65,9 @@ class Episodes:
         rows = spans(starts, stops)[1]
         made = self.build(self.steps.take(rows), stops - starts)
         if self.stamps is None:
-            return replace(made, graph_name=pa.array(np.asarray(graphs)).cast(pa.large_string()))
+            return made.with_values(graph_name=pa.array(np.asarray(graphs)).cast(pa.large_string()))
         names = self.stamps.take(rows[node_steps(made)])
-        return replace(made, node_name=names, graph_name=names.take(made.node_ptr[:-1]))
+        return made.with_values(node_name=names, graph_name=names.take(made.node_ptr[:-1]))
 
     def spanning(self, starts: np.ndarray, stops: np.ndarray) -> Graphs:
         """Other graphs from the same table."""

@@ -91,7 +91,8 @@ class SeriesTask(Task):
         """Graphs with this many of the steps each."""
         sizes, kinds = np.unique(lengths, return_inverse=True)
         self._shapes.update({size: self.shape(size) for size in sizes.tolist() if size not in self._shapes})
-        graphs = concatenate([self._shapes[size] for size in sizes.tolist()]).take(kinds)
+        shapes = [self._shapes[size] for size in sizes.tolist()]
+        graphs = shapes[0].repeated(len(kinds)) if len(shapes) == 1 else concatenate(shapes).take(kinds)
         schema = replace(graphs.schema, step=steps.columns)
         return self.rewarded(
             replace(graphs, schema=schema, step_features=steps.features, graph_name=None), steps.quotes

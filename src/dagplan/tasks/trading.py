@@ -80,13 +80,13 @@ class Trading(WindowTask):
         costs = np.stack([self.cost(price, half_spread, side) for side in (-1, 1)])
         costs[:, graphs.step_ptr[1:] - 1] = half_spread[graphs.step_ptr[1:] - 1]
         (sell, buy), bought, step = np.nan_to_num(costs / unit), column(graphs, "edge", BOUGHT), edge_steps(graphs)
-        edge_reward = bought * np.where(bought > 0, (-buy).take(step), sell.take(step))
-        return replace(graphs, node_reward=gain, edge_reward=edge_reward)
+        paid = np.stack([sell, -buy], axis=1).take(2 * step + (bought > 0))
+        return graphs.with_values(node_reward=gain, edge_reward=bought * paid)
 
     def curriculum(self, graphs: Packed, progress: float) -> Packed:
         if progress >= self.ramp:
             return graphs
-        return replace(graphs, edge_reward=graphs.edge_reward * (progress / self.ramp))
+        return graphs.with_values(edge_reward=graphs.edge_reward * (progress / self.ramp))
 
     def baselines(self, graphs: Packed) -> dict[str, Paths]:
         trend = np.nan_to_num(column(graphs, "step", TREND))[edge_steps(graphs)]
