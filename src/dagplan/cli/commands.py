@@ -62,6 +62,7 @@ def quiet() -> Iterator[None]:
             warnings.filterwarnings("ignore", message)
         for logger in loggers:
             logger.setLevel(logging.WARNING)
+        logging.getLogger("lightning.pytorch.profilers").setLevel(logging.INFO)  # They speak only when asked to.
         try:
             yield
         finally:
