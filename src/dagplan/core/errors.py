@@ -1,4 +1,4 @@
-"""The one error type for a user's mistake, and helpers that word it."""
+"""The one error type for a user's mistake, and functions that word it."""
 
 import difflib
 from collections.abc import Iterable, Sequence
