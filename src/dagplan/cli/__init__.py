@@ -35,7 +35,7 @@ examples:
 
 def program() -> int:
     """`main`, for a process that does nothing else."""
-    # Imports make a million objects and no garbage. Looking through them again and again is a fifth of the start-up.
+    # Imports make a million objects and no garbage. Looking through them again and again slows the start-up.
     gc.set_threshold(100_000)
     try:
         return main()
