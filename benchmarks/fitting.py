@@ -13,9 +13,12 @@ import harness
 import torch
 
 from dagplan.cli import commands
+from dagplan.core.packed import Packed
+from dagplan.core.paths import Paths, best_paths, path_rewards
 
 SHARED_DATA = harness.HERE.parents[1] / "shared" / "data"
 SEEDS = (0, 1, 2)
+QUIET = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
 TRIPS = ("--data.horizon=2", "--data.known=[length_km, usual_minutes]")  # the view of la-trips
 
 
@@ -47,6 +50,11 @@ def score(name: str, *options: object) -> dict[str, Any]:
     """The metrics of `dagplan test` or `dagplan validate`."""
     command(name, *options, f"--out={(out := Path(_RUNS.name, 'metrics.json'))}")
     return json.loads(out.read_text())
+
+
+def regret(graphs: Packed, paths: Paths) -> float:
+    """The relative regret of `paths`, on graphs of costs."""
+    return path_rewards(graphs, paths).sum() / path_rewards(graphs, best_paths(graphs)).sum() - 1
 
 
 def percent(fractions: Iterable[float]) -> str:

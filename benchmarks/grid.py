@@ -83,8 +83,7 @@ def floor(seed: int, graphs: Packed) -> float:
     """The relative regret of planning on the true mean costs."""
     means = Grid(seed=seed).mean_costs(graphs.graph_features)
     in_order = np.take_along_axis(means, graphs.edge_row.reshape(means.shape), axis=1).ravel()
-    planned, best = (path_rewards(graphs, best_paths(graphs, reward)).sum() for reward in (-in_order, None))
-    return planned / best - 1
+    return fitting.regret(graphs, best_paths(graphs, -in_order))
 
 
 def main() -> None:

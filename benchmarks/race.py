@@ -15,11 +15,12 @@ import lightning as L
 import numpy as np
 import torch
 import yaml
+from fitting import QUIET, regret
 
 import dagplan
 from dagplan.cli.settings import config_path
 from dagplan.core.packed import Packed
-from dagplan.core.paths import best_paths, follow, path_rewards
+from dagplan.core.paths import follow
 from dagplan.core.sweeps import optimum
 from dagplan.tasks.base import Generated
 from dagplan.tasks.routing import LINKS, Routing
@@ -29,10 +30,6 @@ PPO_SETTINGS = [
     for rate in (1e-3, 4e-3)
     for trace in (0.5, 0.95)
 ]
-
-
-def regret(graphs: Packed, paths: Any) -> float:
-    return path_rewards(graphs, paths).sum() / path_rewards(graphs, best_paths(graphs)).sum() - 1
 
 
 class Stopwatch(L.Callback):
@@ -54,11 +51,10 @@ class Stopwatch(L.Callback):
 def time_to(goal: float, graphs: Packed, config: str, seed: int) -> float:
     """The shipped recipe from a standing start, making the training data and fitting the scaling included."""
     recipe = yaml.safe_load(config_path(config).read_text())
-    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
     for target in (np.inf, goal):  # The first round loads the kernels.
         torch.manual_seed(seed)
         watch = Stopwatch(graphs, target)
-        trainer = L.Trainer(max_steps=recipe["trainer"]["max_steps"], callbacks=watch, accelerator="cpu", **quiet)
+        trainer = L.Trainer(max_steps=recipe["trainer"]["max_steps"], callbacks=watch, accelerator="cpu", **QUIET)
         data = dagplan.TaskDataModule(**recipe["data"], seed=seed, val_graphs=0)
         trainer.fit(dagplan.OASS(**recipe.get("model", {})), data)
     return watch.seconds

@@ -9,7 +9,7 @@ import numpy as np
 
 import dagplan
 from dagplan.core.packed import Packed
-from dagplan.core.paths import best_paths, path_rewards
+from dagplan.core.paths import best_paths
 from dagplan.core.replan import replan
 
 MODELS = {
@@ -29,8 +29,7 @@ def rules_of_thumb(graphs: Packed) -> dict[str, float]:
         "The same, looking one edge less far": replan(graphs, np.stack([usual, live, live]), 1),
         "Every live time (outside the view)": best_paths(graphs, live),
     }
-    optimum = path_rewards(graphs, best_paths(graphs)).sum()
-    return {name: path_rewards(graphs, path).sum() / optimum - 1 for name, path in paths.items()}
+    return {name: fitting.regret(graphs, path) for name, path in paths.items()}
 
 
 def compare(models: list[str], trips: Path | None) -> str:

@@ -14,6 +14,7 @@ import harness
 import lightning as L
 import numpy as np
 import torch
+from fitting import QUIET
 
 import dagplan
 
@@ -33,8 +34,7 @@ def time_ours(path: Path, steps: int, lookahead: bool) -> float:
     """The median CPU time from the end of one step to the end of the next."""
     model = dagplan.OASS(width=16, encoder_options={"layers": 3, "lookahead": lookahead})
     data = dagplan.TaskDataModule("trading", path=str(path), val_share=0, test_share=0)
-    quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
-    L.Trainer(max_steps=WARM_UP + steps, callbacks=[clock := Clock()], accelerator="cpu", **quiet).fit(model, data)
+    L.Trainer(max_steps=WARM_UP + steps, callbacks=[clock := Clock()], accelerator="cpu", **QUIET).fit(model, data)
     return float(np.median(np.diff(clock.times[WARM_UP:])))
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from dagplan.core.errors import InputError, listing
 from dagplan.core.packed import Packed
 from dagplan.core.schema import LEVELS, Column, Schema
-from dagplan.observation import Channel, Observer, decision_scale, own_features
+from dagplan.observation import Channel, Observer, own_features
 from dagplan.series.columns import RAW
 
 FURTHEST = 6.0  # standard deviations between a column's new median and its old mean
@@ -73,7 +73,7 @@ def keep_scaling(old: Observer, new: Observer, sample: Packed) -> None:
             continue
         scaler.centre[i], scaler.gain[i] = before.centre[j], before.gain[j]
         scaler.gappy[i] = max(scaler.gappy[i], before.gappy[j])
-    was, now = old.reward_scale.item(), decision_scale(sample)
+    was, now = old.reward_scale.item(), new.reward_scale.item()
     if not 1 / WIDEST < now / was < WIDEST:
         raise InputError(
             f"The {sample.schema.sense}s are far from those that the model was trained on: "
@@ -119,26 +119,33 @@ def transplant(old: Weights, new: Weights, woken: set[tuple[str, Hashable]]) -> 
     familiar = {label for labels in old.labels.values() for label in labels}
     for key in {**old.tensors, **new.tensors}:
         before, after = old.tensors.get(key), new.tensors.get(key)
-        if before is not None and after is not None and after.is_floating_point():
+        if before is None or after is None:
+            if key.rpartition(".")[0] not in layers:
+                raise _unlisted(key)
+            # A layer that comes or goes with its columns. One that reads old channels is a factor of one that does not.
+            if after is not None and not familiar.intersection(new.labels.get(key, ())):
+                after.zero_()
+            continue
+        if after.is_floating_point():
             after.requires_grad_(before.requires_grad)
-        if before is not None and after is not None and key in old.labels:
+        if key in old.labels:
             axis = -1 if after.shape[-1] == len(new.labels[key]) else 0
             place = {label: j for j, label in enumerate(old.labels[key])}
             after.zero_()
             for i, label in enumerate(new.labels[key]):
                 if label in place and not (isinstance(label, Channel) and (label.column, label.part) in woken):
                     after.select(axis, i).copy_(before.select(axis, place[label]))
-        elif before is not None and after is not None and before.shape == after.shape:
+        elif before.shape == after.shape:
             after.copy_(before)
-        elif (before is None or after is None) and key.rpartition(".")[0] in layers:
-            # A layer that comes or goes with its columns. One that reads old channels is a factor of one that does not.
-            if after is not None and not familiar.intersection(new.labels.get(key, ())):
-                after.zero_()
         else:
-            raise InputError(
-                f"The encoder cannot take other columns than it was trained on: its weight {key} depends on them, "
-                "and it does not list that weight in input_channels."
-            )
+            raise _unlisted(key)
+
+
+def _unlisted(key: str) -> InputError:
+    return InputError(
+        f"The encoder cannot take other columns than it was trained on: its weight {key} depends on them, "
+        "and it does not list that weight in input_channels."
+    )
 
 
 class Changes(NamedTuple):
