@@ -16,8 +16,8 @@ from dagplan.collect import players
 from dagplan.collect.game import play
 from dagplan.collect.graphs import to_mazes
 from dagplan.collect.mazes import Mazes
+from dagplan.collect.task import Collect
 from dagplan.tasks.base import Generated
-from dagplan.tasks.collect import Collect
 from dagplan.zoo.cards import find_checkpoint
 
 FORMS = {"deterministic": "vpn-collect", "stochastic": "vpn-collect-stochastic"}

@@ -11,7 +11,7 @@ import torch
 from torch_geometric.data import Batch
 
 import dagplan
-from dagplan.sweepers import in_torch
+from dagplan.sweeps.backends import in_torch
 
 SHAPES = {"long and thin": (32, 240, 3), "very long": (4, 5000, 3), "wide": (8, 8, 128), "very wide": (16, 4, 512)}
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dagplan.core.packed import Packed
-from dagplan.series.columns import BOUGHT, column
-from dagplan.series.trellis import edge_steps, held_after
-from dagplan.series.windows import PERSISTENCE, VOLATILITY, WARM_UP, WindowTask
-from dagplan.tasks.execution import Execution
+from dagplan.prices.columns import BOUGHT, column
+from dagplan.prices.execution import Execution
+from dagplan.prices.trellis import edge_steps, held_after
+from dagplan.prices.windows import PERSISTENCE, VOLATILITY, WARM_UP, WindowTask
 
 CHUNK = 100
 BELIEFS = np.linspace(-0.6, 0.6, 601)  # the next step's expected change, in volatilities

@@ -21,9 +21,9 @@ import dagplan
 from dagplan.cli.settings import config_path
 from dagplan.core.packed import Packed
 from dagplan.core.paths import follow
-from dagplan.core.sweeps import optimum
+from dagplan.core.recurrences import optimum
+from dagplan.roads.routing import LINKS, Routing
 from dagplan.tasks.base import Generated
-from dagplan.tasks.routing import LINKS, Routing
 
 PPO_SETTINGS = [
     {"learning_rate": rate, "gamma": 1.0, "gae_lambda": trace, "batch_size": 1024, "n_epochs": 4}

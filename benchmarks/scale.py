@@ -17,8 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from dagplan.roads.routing import Routing
 from dagplan.tasks.base import Generated
-from dagplan.tasks.routing import Routing
 
 
 def write_trips(path: Path, edges: int) -> None:

@@ -71,7 +71,7 @@ def start_up() -> str:
         return f"{min(harness.process_seconds(sys.executable, '-m', 'dagplan', *words) for _ in range(3)):.2f} s"
 
     model, trips = dagplan.load_pretrained("oass-routing"), dagplan.TaskDataModule("routing").graphs("val")
-    trip = dagplan.graph.to_dag(trips.take([np.argsort(np.diff(trips.edge_ptr))[len(trips) // 2]]))
+    trip = dagplan.graph.dag.to_dag(trips.take([np.argsort(np.diff(trips.edge_ptr))[len(trips) // 2]]))
     rows = [["`dagplan --help`", whole("--help")], ["`dagplan zoo`", whole("zoo")]]
     rows.append(["`dagplan solve` on a small file", whole("solve", harness.TINY)])
     planning = median_seconds(lambda: model.plan(trip))

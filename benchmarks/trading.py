@@ -19,10 +19,10 @@ import torch
 import dagplan
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, best_paths, follow, path_rewards
-from dagplan.series.columns import BOUGHT, HELD, PRICE, RAW, column
-from dagplan.series.trellis import edge_steps, held_after
-from dagplan.series.windows import WindowTask
-from dagplan.tasks import task_class
+from dagplan.core.registry import TASKS
+from dagplan.prices.columns import BOUGHT, HELD, PRICE, RAW, column
+from dagplan.prices.trellis import edge_steps, held_after
+from dagplan.prices.windows import WindowTask
 
 TASKS = {"trading": 1e4, "execution": 1e2}  # to basis points of the first price, which is 100
 TRAIN, TUNE, TEST = range(3)  # streams of windows
@@ -55,7 +55,7 @@ def features(task: WindowTask, stream: int, count: int) -> tuple[np.ndarray, np.
 
 def peer_policies(python: Path, name: str, seed: int, runs: list[dict], stream: int, count: int) -> list[Chooser]:
     """Each takes the chunks of `stream` in order. They are scored by dagplan's rules, head and tail included."""
-    task = task_class(name)(seed=seed)
+    task = TASKS[name](seed=seed)
     (inputs, price), (held_out, _) = features(task, TRAIN, PEER_WINDOWS[name]), features(task, stream, count)
     centre, size = inputs[:1000].mean(axis=(0, 1), dtype=float), inputs[:1000].std(axis=(0, 1), dtype=float)
     for values in (inputs, held_out):
@@ -114,7 +114,7 @@ def signal(python: Path, names: Iterable[str]) -> None:
             settings = [choice | {"seconds": PEER_TIME * spent} for choice in PEERS.values()]
             theirs = peer_policies(python, name, seed, settings, TEST, TEST_WINDOWS)
             policies = dict(zip(PEERS, theirs, strict=True)) | {OURS: ours}
-            runs.append(rewards(name, task_class(name)(seed=seed), policies, TEST, TEST_WINDOWS))
+            runs.append(rewards(name, TASKS[name](seed=seed), policies, TEST, TEST_WINDOWS))
             seconds.append(spent)
         scores = {policy: np.stack([run[policy] for run in runs], axis=1) for policy in runs[0]}
         times = dict.fromkeys(PEERS, harness.spread(PEER_TIME * np.array(seconds), ".0f"))
@@ -133,7 +133,7 @@ def tune(python: Path, names: Iterable[str]) -> None:
         runs = [choice | {"seconds": PEER_TIME * spent} for choice in CHOICES]
         policies = dict(zip(map(str, CHOICES), peer_policies(python, name, TUNING_SEED, runs, TUNE, 1000), strict=True))
         policies[f"{OURS}, {spent:.0f} CPU s"] = ours
-        scores = rewards(name, task_class(name)(seed=TUNING_SEED), policies, TUNE, 1000)
+        scores = rewards(name, TASKS[name](seed=TUNING_SEED), policies, TUNE, 1000)
         rows = [[policy, f"{scores[policy][1].mean():.2f}"] for policy in policies]
         print(f"\n{name}\n", harness.table(["Settings", "Expected shortfall"], rows), sep="\n", flush=True)
 
@@ -144,7 +144,7 @@ def walk(python: Path, names: Iterable[str]) -> None:
         runs = []
         for seed in fitting.SEEDS:
             policies = {OURS: fit(name, seed, "--data.signal=0")[1]}
-            runs.append(rewards(name, task_class(name)(seed=seed, signal=0), policies, TEST, WALK_WINDOWS))
+            runs.append(rewards(name, TASKS[name](seed=seed, signal=0), policies, TEST, WALK_WINDOWS))
         rows += [[name, policy, error(np.hstack([run[policy][0] for run in runs]))] for policy in runs[0]]
     print(harness.table(["Task", "Policy", "Reward ± standard error"], rows), flush=True)
 

@@ -12,9 +12,10 @@ import numpy as np
 import pyepo
 import torch
 from exchange import serve
-from oass import GradientCalculator, StaticDirectedAcyclicGraph
 from pyepo.model.bases import shortestPathBase
 from pyepo.model.ort import shortestPathModel
+
+from oass import GradientCalculator, StaticDirectedAcyclicGraph
 
 BATCH = 32  # As in PyEPO's own experiments.
 

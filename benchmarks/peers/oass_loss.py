@@ -9,9 +9,10 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from exchange import median_seconds, serve
-from oass import GradientCalculator, StaticDirectedAcyclicGraph
 from oass.AlgorithmicTrading import TrainerOASS
 from oass.ShortestPath import EdgeProbModel
+
+from oass import GradientCalculator, StaticDirectedAcyclicGraph
 
 Ways = dict[str, Callable[[], np.ndarray]]
 

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 from exchange import median_seconds, serve
-from oass import GradientCalculator, StaticDirectedAcyclicGraph
 from oass.AlgorithmicTrading import TrainerOASS
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
+
+from oass import GradientCalculator, StaticDirectedAcyclicGraph
 
 Step = Callable[[list[Tensor], float], None]  # trains on a batch, given the share of training that is done
 

@@ -3,19 +3,22 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+# Each of these lists its tasks and networks by name, and imports none of them yet.
+from dagplan import collect, prices, roads, tasks  # noqa: F401
+
 if TYPE_CHECKING:
-    from dagplan.callbacks import PathRewardLogger
     from dagplan.core.errors import InputError
-    from dagplan.dags import read_dags
     from dagplan.data.modules import GraphDataModule, TaskDataModule
     from dagplan.encoders import register_encoder
-    from dagplan.graph import DAG
+    from dagplan.graph.dag import DAG
+    from dagplan.graph.sequences import read_dags
+    from dagplan.graph.solve import solve
     from dagplan.oass.loss import oass_loss
     from dagplan.oass.module import OASS
-    from dagplan.paths import solve
-    from dagplan.runs.checkpoints import RunCheckpoints
     from dagplan.sweeps import expected_values, optimal_values
     from dagplan.tasks import register_task
+    from dagplan.training.path_logger import PathRewardLogger
+    from dagplan.training.saving import RunCheckpoints
     from dagplan.vpn.module import VPN
     from dagplan.zoo.cards import list_pretrained
     from dagplan.zoo.export import export_model
@@ -23,13 +26,13 @@ if TYPE_CHECKING:
 
 # Each is imported on first use: torch and Lightning take seconds, and `dagplan solve` needs neither.
 _HOMES = {
-    "DAG": "graph",
+    "DAG": "graph.dag",
     "OASS": "oass.module",
     "VPN": "vpn.module",
     "GraphDataModule": "data.modules",
     "InputError": "core.errors",
-    "PathRewardLogger": "callbacks",
-    "RunCheckpoints": "runs.checkpoints",
+    "PathRewardLogger": "training.path_logger",
+    "RunCheckpoints": "training.saving",
     "TaskDataModule": "data.modules",
     "expected_values": "sweeps",
     "export_model": "zoo.export",
@@ -37,10 +40,10 @@ _HOMES = {
     "load_pretrained": "zoo.loading",
     "oass_loss": "oass.loss",
     "optimal_values": "sweeps",
-    "read_dags": "dags",
+    "read_dags": "graph.sequences",
     "register_encoder": "encoders",
     "register_task": "tasks",
-    "solve": "paths",
+    "solve": "graph.solve",
 }
 __all__ = [
     "DAG",

@@ -15,18 +15,18 @@ import yaml
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from dagplan.callbacks import PathRewardLogger
-from dagplan.checkpoint import plain, read_checkpoint
 from dagplan.cli.parser import FINE_TUNING, CommandLine
 from dagplan.cli.predictions import PathWriter
 from dagplan.cli.settings import RECIPE
 from dagplan.cli.tables import format_report
 from dagplan.core.errors import InputError, check_choice, check_range, printable
 from dagplan.core.files import atomic_path
-from dagplan.runs.checkpoints import RunCheckpoints, Stopped
-from dagplan.runs.folder import RunFolder
-from dagplan.runs.progress import RunProgress
+from dagplan.policy.checkpoint import plain, read_checkpoint
 from dagplan.tables.write import check_output, check_table_name
+from dagplan.training.folder import RunFolder
+from dagplan.training.path_logger import PathRewardLogger
+from dagplan.training.progress import RunProgress
+from dagplan.training.saving import RunCheckpoints, Stopped
 from dagplan.zoo.cards import CARD, find_checkpoint
 
 # Lightning's advice on things that dagplan has settled.

@@ -8,8 +8,8 @@ from typing import Any
 import lightning as L
 import pyarrow as pa
 
-from dagplan.distributed import gather
 from dagplan.tables.write import write_tables
+from dagplan.training.distributed import gather
 
 
 class PathWriter(L.Callback):

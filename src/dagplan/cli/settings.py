@@ -13,10 +13,10 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from dagplan.checkpoint import check_resumable, read_checkpoint
 from dagplan.core.errors import InputError, suggestion
 from dagplan.core.files import shipped
-from dagplan.tasks import task_class
+from dagplan.core.registry import TASKS
+from dagplan.policy.checkpoint import check_resumable, read_checkpoint
 from dagplan.tasks.base import Task
 
 CONFIGS = shipped("configs")
@@ -81,7 +81,7 @@ class Settings:
 
         task, path = ((self.stored | self.stated).get(key) for key in ("data.task", "data.path"))
         self.task_name: str | None = task
-        self.task: type[Task] | None = None if task is None else task_class(str(task))
+        self.task: type[Task] | None = None if task is None else TASKS[str(task)]
         if self.task is not None and path is not None and "path" not in self._task_options(self.task):
             self.task = None  # A task of generated graphs gives way to the user's tables.
         if self.stored.get("data.task") != (self.task and task):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from dagplan.metrics import Report
+    from dagplan.evaluation.report import Report
 
 
 def format_report(report: "Report", split: str) -> str:

@@ -1,1 +1,5 @@
-"""Collect, the maze of the VPN paper: its generator, its rules, its exact solution and its drawings. No torch."""
+"""Collect, the maze of the VPN paper: its game, its task and its network."""
+
+from dagplan.core.registry import TASKS
+
+TASKS.ship("collect", "dagplan.collect.task:Collect")

@@ -26,7 +26,7 @@ class Situations(NamedTuple):
         return Situations(*(field[rows] for field in self))
 
 
-class Episodes(NamedTuple):
+class Rollouts(NamedTuple):
     """One episode in each maze: a row for each action, with all the first actions first, and so on."""
 
     before: Situations
@@ -49,7 +49,7 @@ def first_situations(mazes: Mazes) -> Situations:
     return Situations(np.arange(len(mazes.start)), mazes.start, mazes.goals, np.full(len(mazes.start), STEPS))
 
 
-def play(mazes: Mazes, player: Player, stochastic: bool = False) -> Episodes:
+def play(mazes: Mazes, player: Player, stochastic: bool = False) -> Rollouts:
     """Chance is seeded by each maze's grid, so an episode does not depend on which others are played beside it."""
     luck = np.array([zlib.crc32(grid.tobytes()) for grid in mazes.grids], dtype=np.uint64)
     now = first_situations(mazes)
@@ -68,7 +68,7 @@ def play(mazes: Mazes, player: Player, stochastic: bool = False) -> Episodes:
         )
         now = after.take(going)
     before = Situations(*map(np.concatenate, zip(*seen, strict=True)))
-    return Episodes(before, *map(np.concatenate, zip(*turns, strict=True)))
+    return Rollouts(before, *map(np.concatenate, zip(*turns, strict=True)))
 
 
 @kernel

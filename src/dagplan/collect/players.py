@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dagplan.collect.game import STEPS, Episodes, Player, Situations, act
+from dagplan.collect.game import STEPS, Player, Rollouts, Situations, act
 from dagplan.collect.mazes import SQUARES, Mazes
 from dagplan.core.jit import kernel
-from dagplan.core.sweeps import optimum
+from dagplan.core.recurrences import optimum
 
 
 def at_random(mazes: Mazes) -> Player:
@@ -37,7 +37,7 @@ def optimal(mazes: Mazes) -> Player:
     return lambda now: actions[now.maze, now.time]
 
 
-def exact_values(mazes: Mazes, episodes: Episodes, gamma: float) -> np.ndarray:
+def exact_values(mazes: Mazes, episodes: Rollouts, gamma: float) -> np.ndarray:
     """[S] the optimal value before each action of deterministic `episodes`, discounted by `gamma` for each step."""
     values = np.empty(len(episodes.action))
     for row, (offsets, target, reward, time) in enumerate(_dags(mazes)):

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from dagplan.collect.mazes import SIDE, WALL
 from dagplan.collect.records import Record
-from dagplan.plots import colours
+from dagplan.evaluation.plots import colours
 
 ARROWS = "↑→↓←"
 DECISIONS = 6  # whose plans are drawn

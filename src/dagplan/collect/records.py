@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagplan.collect.game import Episodes
+from dagplan.collect.game import Rollouts
 from dagplan.collect.mazes import SIDE, Mazes
 
 
@@ -26,7 +26,7 @@ class Record(NamedTuple):
     plans: Plans | None
 
     @staticmethod
-    def of(mazes: Mazes, episodes: Episodes, maze: int, plans: Plans | None = None) -> "Record":
+    def of(mazes: Mazes, episodes: Rollouts, maze: int, plans: Plans | None = None) -> "Record":
         rows = np.flatnonzero(episodes.before.maze == maze)
         before = episodes.before.take(rows)
         return Record(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dagplan.core.jit import fused_kernel, inlined
-from dagplan.core.sweeps import Topology, below_best, in_order, softmax, visits
+from dagplan.core.recurrences import Topology, below_best, in_order, softmax, visits
 
 BASELINES = ("zero", "random", "self")
 EXTRA_FUNCTIONS = ("none", "log")

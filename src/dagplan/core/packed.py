@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from dagplan.core.recurrences import Topology
 from dagplan.core.schema import Schema
-from dagplan.core.sweeps import Topology
 
 # The arrays that have a row for each edge, node, graph or time step.
 FIELDS = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from dagplan.core.jit import kernel
 from dagplan.core.packed import Packed
-from dagplan.core.sweeps import optimum
+from dagplan.core.recurrences import optimum
 
 
 class Paths(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from dagplan.core.jit import kernel
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, follow
-from dagplan.core.sweeps import optimum
+from dagplan.core.recurrences import optimum
 
 BASELINE_VIEW_EDGES = 20_000
 # A path may leave the view and come back into it. Such detours are weighed where the stretch of graph that holds

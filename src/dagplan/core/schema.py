@@ -16,10 +16,15 @@ Sense = Literal["reward", "cost"]
 
 @dataclass(frozen=True)
 class Column:
-    """One feature column. Its values are float32, NaN where missing; a category is its position in `categories`."""
+    """One feature column. Its values are float32, NaN where missing; a category is its position in `categories`.
+
+    A `raw` column is a task's own, in the data's units, for its planner, its baselines and its drawings. No network
+    takes it as an input, since such a level drifts out of the range that was seen in training.
+    """
 
     name: str
     categories: tuple[str, ...] | None = None
+    raw: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,10 +52,6 @@ class Schema:
     def sign(self) -> float:
         """The factor that turns a reward into the user's sense."""
         return -1.0 if self.sense == "cost" else 1.0
-
-
-class Remembered(dict[str, str]):
-    """A mapping of column names that a model brings from training. An entry applies only if its column is there."""
 
 
 def numeric(*names: str) -> tuple[Column, ...]:

@@ -8,7 +8,7 @@ from torch.utils.data import Dataset, DistributedSampler
 
 from dagplan.core.errors import InputError
 from dagplan.core.sources import Graphs
-from dagplan.graph import DAG, to_batch
+from dagplan.graph.dag import DAG, to_batch
 from dagplan.tasks.base import Rules
 
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from dagplan.core.errors import InputError, check_choice
-from dagplan.core.schema import SPLITS, Remembered, Schema
+from dagplan.core.registry import TASKS
+from dagplan.core.schema import SPLITS, Schema
 from dagplan.core.sources import Dataset, Graphs, split_by
 from dagplan.core.view import Horizon, View
-from dagplan.dags import DAGs, Objects, is_table, refuse_mapping
 from dagplan.data.base import DataModule
+from dagplan.graph.sequences import DAGs, Objects, is_table, refuse_mapping
 from dagplan.tables.read import read_tables
-from dagplan.tasks import task_class
 from dagplan.tasks.base import Rules
 
 
@@ -37,6 +37,7 @@ class GraphDataModule(DataModule):
     """
 
     rules = Rules()
+    aliases: Any = None
 
     def __init__(
         self,
@@ -61,11 +62,11 @@ class GraphDataModule(DataModule):
 
     def settings(self) -> dict[str, Any]:
         path = Path(self.path).expanduser().resolve() if isinstance(self.path, str | os.PathLike) else None
-        return super().settings() | self.reading | {"path": path}
+        return super().settings() | self.reading | {"path": path, "columns": self.reading["columns"] or self.aliases}
 
     def inherit(self, model: Any) -> tuple[str, ...]:
         if self.reading["columns"] is None and model.columns:
-            self.reading["columns"], self._dataset = Remembered(model.columns), None
+            self.aliases = model.columns
         return model.view.known if self.known is None else ()
 
     def load(self, like: Schema | None, known: tuple[str, ...], needs_rewards: bool) -> Dataset:
@@ -76,13 +77,13 @@ class GraphDataModule(DataModule):
             if like is not None:
                 reading.update(features=None, like=like)
             reading["rewards"] = "required" if needs_rewards else "optional"
-            tables = read_tables(self.path, **reading, cache_dir=self.cache_dir)
+            tables = read_tables(self.path, **reading, aliases=self.aliases, cache_dir=self.cache_dir)
             graphs, labels, notes = tables.graphs, tables.split, tables.notes
         elif isinstance(self.path, DAGs):
             refuse_mapping(self.reading["columns"])
             graphs, labels = self.path.graphs, self.path.split
         else:
-            objects = Objects(self.path, self.reading["columns"])
+            objects = Objects(self.path, self.reading["columns"], self.aliases)
             graphs, labels = objects.survey()
 
         rule = "Split by the split column."
@@ -116,7 +117,7 @@ class TaskDataModule(DataModule):
         **options: Any,
     ) -> None:
         super().__init__(batch_size, num_workers, split)
-        kind = task_class(task)
+        kind = TASKS[task]
         for option in options:
             check_choice(f"option of the {task} task", option, [field.name for field in dataclasses.fields(kind)])
         self.name = task

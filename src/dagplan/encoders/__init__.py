@@ -10,7 +10,7 @@ from torch.nn.functional import huber_loss
 
 from dagplan.core.errors import InputError, check_choice, check_range
 from dagplan.encoders.factored import Factored
-from dagplan.observation import Layout, Observation
+from dagplan.encoders.observation import Layout, Observation
 
 SHIPPED = ("gnn", "series", "table")
 

@@ -10,8 +10,8 @@ from torch_geometric.nn import MessagePassing
 from dagplan.core.errors import InputError, check_range
 from dagplan.encoders import Encoding, register_encoder
 from dagplan.encoders.lookahead import Lookahead, Plan, zero_linear
-from dagplan.observation import Layout, Observation
-from dagplan.regression import Examples, LinearRewards
+from dagplan.encoders.observation import Layout, Observation
+from dagplan.encoders.regression import Examples, LinearRewards
 from dagplan.sweeps import soft_plan, soft_replan
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from dagplan.observation import Layout, Observation
+from dagplan.encoders.observation import Layout, Observation
 from dagplan.sweeps import soft_plan
 
 

@@ -12,12 +12,12 @@ from dagplan.core.errors import InputError, check_range
 from dagplan.core.jit import kernel
 from dagplan.encoders import Encoding, register_encoder
 from dagplan.encoders.factored import Factored
-from dagplan.encoders.series_drift import DriftLookahead
-from dagplan.encoders.series_prices import PriceLookahead
-from dagplan.foreign import array
-from dagplan.observation import Layout, Observation
-from dagplan.series.columns import RAW
-from dagplan.series.replan import padded_rows
+from dagplan.encoders.observation import Layout, Observation
+from dagplan.graph.attributes import array
+from dagplan.prices.columns import RAW
+from dagplan.prices.day_lookahead import PriceLookahead
+from dagplan.prices.drift_lookahead import DriftLookahead
+from dagplan.prices.replan import padded_rows
 
 LARGEST_INPUT = 6.0  # standard deviations; prices have heavy tails
 

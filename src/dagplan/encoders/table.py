@@ -5,7 +5,7 @@ from torch import nn
 
 from dagplan.core.errors import InputError, check_range
 from dagplan.encoders import Encoding, register_encoder
-from dagplan.observation import Layout, Observation
+from dagplan.encoders.observation import Layout, Observation
 
 
 @register_encoder("table")

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from dagplan.core.coefficients import BASELINES, EXTRA_FUNCTIONS, LOWEST_LOG, SMALLEST_DIVISOR, Rule, loss_and_gradient
 from dagplan.core.errors import check_choice, check_range
-from dagplan.core.sweeps import Topology
-from dagplan.foreign import array
-from dagplan.graph import DAG, arrays_of
-from dagplan.sweepers import TorchSweeper, in_torch
+from dagplan.core.recurrences import Topology
+from dagplan.graph.attributes import array
+from dagplan.graph.dag import DAG, arrays_of
 from dagplan.sweeps import check_per_edge, tensor_like
+from dagplan.sweeps.backends import TorchSweeper, in_torch
 
 
 def oass_loss(

@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dagplan.checkpoint import plain
 from dagplan.core.errors import check_range
 from dagplan.core.packed import Packed
 from dagplan.encoders import Encoding, build_encoder, check_encoder, encode
 from dagplan.encoders.factored import Factored
 from dagplan.encoders.lookahead import zero_linear
-from dagplan.graph import DAG, to_packed
+from dagplan.encoders.observation import Layout
+from dagplan.encoders.regression import Examples
+from dagplan.graph.dag import DAG, to_packed
 from dagplan.oass.loss import check_loss_options, oass_loss
-from dagplan.observation import Layout
-from dagplan.optimising import TrainedPolicy
-from dagplan.regression import Examples
+from dagplan.policy.checkpoint import plain
+from dagplan.training.optimizers import TrainedPolicy
 
 
 class Head(nn.Module):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from dagplan.core.errors import InputError, check_choice, listing, printable, suggestion
-from dagplan.core.schema import Remembered, Schema
+from dagplan.core.schema import Schema
 from dagplan.tables.rows import quoted
 from dagplan.tables.sheet import SUFFIXES, FrameSheet, Sheet, open_sheet
 
@@ -38,6 +38,7 @@ class Options:
     like: Schema | None = None
     rewards: Rewards = "required"
     splits: bool = True  # whether to read the split column
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -191,10 +192,10 @@ class Layout:
 
 def lay_out(source: Any, options: Options, notes: list[str]) -> dict[str, Layout]:
     """Open the tables of a source and settle their columns. Adds to `notes` the ones that it leaves out."""
-    sheets = _open(source, options)
-    if isinstance(options.columns, Remembered):
-        present = {column_key(name) for sheet in sheets.values() for name in sheet.names}
-        options = replace(options, columns={k: v for k, v in options.columns.items() if column_key(v) in present})
+    sheets = _open(source, replace(options, columns={**options.aliases, **options.columns}))
+    present = {column_key(name) for sheet in sheets.values() for name in sheet.names}
+    aliases = {ours: theirs for ours, theirs in options.aliases.items() if column_key(theirs) in present}
+    options = replace(options, columns={**aliases, **options.columns})
     layouts = {table: Layout(table, sheet, options, notes) for table, sheet in sheets.items()}
     if isinstance(source, str | os.PathLike) and (file := Path(source)).is_file() and table_name(file) == "edges":
         unread = [table for table in ("nodes", "graphs") if _has_table(file.parent, table)]

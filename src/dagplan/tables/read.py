@@ -11,7 +11,7 @@ import numpy as np
 
 from dagplan.core.errors import InputError, check_choice, printable
 from dagplan.core.packed import Packed, concatenate
-from dagplan.core.schema import Remembered, Schema
+from dagplan.core.schema import Schema
 from dagplan.tables.assemble import Assembly
 from dagplan.tables.cache import cache_root, cached
 from dagplan.tables.layout import Options, Rewards, find_files
@@ -32,6 +32,7 @@ def read_tables(
     *,
     features: Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
+    aliases: Mapping[str, str] | None = None,
     categorical: Sequence[str] = (),
     like: Schema | None = None,
     rewards: Rewards = "required",
@@ -42,6 +43,7 @@ def read_tables(
     Args:
         features: The feature columns to take. None takes every column with no other meaning.
         columns: Our name for a column, or a new name for a feature, and the user's: `{"cost": "minutes"}`.
+        aliases: Like `columns`, but an entry applies only if its column is there. A model brings them from training.
         categorical: Feature columns that hold categories although they look like numbers.
         like: A model's schema, which replaces `features` and `categorical`. Category labels are still the source's.
         rewards: With "if present", having no reward or cost column gives a `schema.sense` of None. With "optional", so
@@ -51,10 +53,11 @@ def read_tables(
     check_choice("value of rewards", rewards, get_args(Rewards))
     options = Options(
         None if features is None else _names(features),
-        columns if isinstance(columns, Remembered) else dict(columns or {}),
+        dict(columns or {}),
         _names(categorical),
         like,
         rewards,
+        aliases=dict(aliases or {}),
     )
     root = cache_root(cache_dir)
     with disk_faults(root):

@@ -55,13 +55,13 @@ class Rules:
 
     def draw(self, figure: "Figure", graph: Packed, paths: Mapping[str, Paths]) -> None:
         """Draw one graph with the paths of "model", "optimum" and the baselines."""
-        from dagplan.plots import draw_paths
+        from dagplan.evaluation.plots import draw_paths
 
         draw_paths(figure, graph, paths)
 
     def draw_split(self, figure: "Figure", rewards: Mapping[str, np.ndarray]) -> None:
         """Draw a whole split from each policy's reward [G] on its graphs."""
-        from dagplan.plots import draw_regrets
+        from dagplan.evaluation.plots import draw_regrets
 
         draw_regrets(figure, rewards)
 

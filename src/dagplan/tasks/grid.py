@@ -12,11 +12,9 @@ from dagplan.core.errors import check_range
 from dagplan.core.packed import Packed
 from dagplan.core.schema import Column, Schema, numeric
 from dagplan.core.view import View
-from dagplan.tasks import register_task
 from dagplan.tasks.base import Task
 
 
-@register_task("grid")
 @dataclass(frozen=True, kw_only=True)
 class Grid(Task):
     """Corner to corner, going right or down. The features x0, x1, ... are standard normal, and `link` names the edge.

@@ -10,11 +10,9 @@ from dagplan.core.errors import check_range
 from dagplan.core.packed import Packed
 from dagplan.core.schema import Schema, numeric
 from dagplan.core.view import Horizon, View
-from dagplan.tasks import register_task
 from dagplan.tasks.base import Task
 
 
-@register_task("random")
 @dataclass(frozen=True, kw_only=True)
 class RandomDAGs(Task):
     """Each edge has a standard normal reward, and a column `hint` that is the reward plus noise.

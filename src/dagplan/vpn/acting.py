@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dagplan.collect.game import Episodes, Situations, play
+from dagplan.collect.game import Rollouts, Situations, play
 from dagplan.collect.mazes import Mazes
+from dagplan.collect.network import MazeModel
 from dagplan.collect.records import Plans
 from dagplan.core.errors import InputError
-from dagplan.foreign import array
-from dagplan.observation import Observation
+from dagplan.encoders.observation import Observation
+from dagplan.graph.attributes import array
 from dagplan.vpn.dag_model import DagModel
 from dagplan.vpn.learning import Decisions, Experience, decide, joined, search
-from dagplan.vpn.maze_model import MazeModel
 from dagplan.vpn.planner import Level, best_few, best_lines
 
 
@@ -57,7 +57,7 @@ def walk(model: DagModel, seen: Observation, reward: Tensor, actor: Actor) -> tu
     return q, taking(decisions.action), taking(other)
 
 
-def explore(model: MazeModel, mazes: Mazes, stochastic: bool, actor: Actor) -> tuple[Episodes, Experience]:
+def explore(model: MazeModel, mazes: Mazes, stochastic: bool, actor: Actor) -> tuple[Rollouts, Experience]:
     episodes, decisions, _ = _play(model, mazes, stochastic, actor, traced=False)
     reward, steps, following = (
         torch.as_tensor(part, device=decisions.action.device)
@@ -66,14 +66,14 @@ def explore(model: MazeModel, mazes: Mazes, stochastic: bool, actor: Actor) -> t
     return episodes, Experience(decisions, reward.float(), steps.float(), following)
 
 
-def play_traced(model: MazeModel, mazes: Mazes, stochastic: bool, actor: Actor) -> tuple[Episodes, Plans]:
+def play_traced(model: MazeModel, mazes: Mazes, stochastic: bool, actor: Actor) -> tuple[Rollouts, Plans]:
     episodes, _, plans = _play(model, mazes, stochastic, actor, traced=True)
     return episodes, Plans(*map(np.concatenate, zip(*plans, strict=True)))
 
 
 def _play(
     model: MazeModel, mazes: Mazes, stochastic: bool, actor: Actor, traced: bool
-) -> tuple[Episodes, Decisions, list[Plans]]:
+) -> tuple[Rollouts, Decisions, list[Plans]]:
     terrain = model.encode.survey(mazes)
     decisions: list[Decisions] = []
     plans: list[Plans] = []

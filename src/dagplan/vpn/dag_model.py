@@ -14,12 +14,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from dagplan.core.sweeps import optimum
+from dagplan.core.recurrences import optimum
 from dagplan.encoders import Encoding, build_encoder, encode
 from dagplan.encoders.lookahead import zero_linear
-from dagplan.foreign import array
-from dagplan.observation import Layout, Observation
-from dagplan.regression import Examples, LinearRewards
+from dagplan.encoders.observation import Layout, Observation
+from dagplan.encoders.regression import Examples, LinearRewards
+from dagplan.graph.attributes import array
 from dagplan.vpn.learning import Outcome
 from dagplan.vpn.planner import best_few
 

@@ -9,27 +9,27 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from dagplan.checkpoint import plain
-from dagplan.collect.game import Episodes
+from dagplan.collect.game import Rollouts
 from dagplan.collect.graphs import SCHEMA, to_mazes
 from dagplan.collect.mazes import Mazes
+from dagplan.collect.network import MazeModel
 from dagplan.collect.players import exact_values
 from dagplan.collect.records import Plans
 from dagplan.core.errors import InputError, check_range
 from dagplan.core.packed import Packed
-from dagplan.core.sweeps import optimum
+from dagplan.core.recurrences import optimum
 from dagplan.data.base import DataModule
 from dagplan.encoders import check_encoder
-from dagplan.graph import DAG, to_packed
-from dagplan.metrics import Results
-from dagplan.observation import Layout
-from dagplan.optimising import TrainedPolicy
-from dagplan.paths import Path
-from dagplan.regression import Examples
+from dagplan.encoders.observation import Layout
+from dagplan.encoders.regression import Examples
+from dagplan.evaluation.report import Results
+from dagplan.graph.dag import DAG, to_packed
+from dagplan.graph.solve import Path
+from dagplan.policy.checkpoint import plain
+from dagplan.training.optimizers import TrainedPolicy
 from dagplan.vpn.acting import Actor, explore, nodes_with, plan_edges, play_traced, walk
 from dagplan.vpn.dag_model import DagModel
 from dagplan.vpn.learning import Experience, contrast_loss, n_step_targets, prediction_losses
-from dagplan.vpn.maze_model import MazeModel
 
 DEEPEST, WIDEST = 20, 2048  # levels and lines of one plan
 EXPLORING = 0.1  # the share of training over which epsilon falls from 1
@@ -40,9 +40,9 @@ class Game(Protocol):
 
     stochastic: bool
 
-    def results(self, mazes: Mazes, episodes: Episodes, plans: Plans) -> Results: ...
+    def results(self, mazes: Mazes, episodes: Rollouts, plans: Plans) -> Results: ...
 
-    def moves(self, graphs: Packed, mazes: Mazes, episodes: Episodes) -> pa.Table: ...
+    def moves(self, graphs: Packed, mazes: Mazes, episodes: Rollouts) -> pa.Table: ...
 
 
 class Lesson(NamedTuple):
@@ -175,7 +175,7 @@ class VPN(TrainedPolicy):
         return plan_edges(self.network, seen, nodes_with(seen, 2), self._actor())[0]
 
     @torch.no_grad()
-    def play(self, mazes: Mazes, stochastic: bool = False) -> tuple[Episodes, Plans]:
+    def play(self, mazes: Mazes, stochastic: bool = False) -> tuple[Rollouts, Plans]:
         """An episode of Collect in each maze, and what was considered at each of its decisions."""
         if not self.in_mazes:
             raise InputError("This model was trained on DAGs, so it plays no maze. See its method `plan`.")

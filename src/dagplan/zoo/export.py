@@ -15,12 +15,12 @@ from typing import Any
 import lightning as L
 import torch
 
-from dagplan.checkpoint import read_checkpoint
 from dagplan.core.errors import InputError, check_choice
 from dagplan.core.files import PACKAGE
 from dagplan.core.schema import LEVELS
 from dagplan.data.base import DataModule
 from dagplan.data.modules import GraphDataModule, TaskDataModule
+from dagplan.policy.checkpoint import read_checkpoint
 from dagplan.zoo.cards import CARD, MODEL, find_checkpoint
 from dagplan.zoo.loading import load_pretrained
 

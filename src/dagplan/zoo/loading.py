@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from dagplan.checkpoint import read_checkpoint
 from dagplan.core.errors import check_choice
 from dagplan.oass.module import OASS
-from dagplan.policy import Policy
+from dagplan.policy.checkpoint import read_checkpoint
+from dagplan.training.method import Policy
 from dagplan.vpn.module import VPN
 
 MODELS: dict[str, type[Policy]] = {"OASS": OASS, "VPN": VPN}

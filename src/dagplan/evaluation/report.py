@@ -1,0 +1,168 @@
+"""Scoring paths against the optimum and the baselines."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from dagplan.core.packed import Packed
+from dagplan.core.paths import Paths, path_rewards
+from dagplan.core.schema import Sense
+from dagplan.evaluation.baselines import random_rewards
+
+WORST = 10  # graphs kept for the table
+FIRST = 1  # graphs kept to draw as ordinary cases
+
+
+class Measurer(Protocol):
+    """The part of a task's rules that adds figures of its own."""
+
+    def measure(self, graphs: Packed, paths: Paths) -> dict[str, np.ndarray]: ...
+
+    def summarise(self, measures: Mapping[str, np.ndarray]) -> dict[str, float]: ...
+
+
+class Example(NamedTuple):
+    """One graph, with each policy's path through it and reward."""
+
+    graph: Packed
+    paths: dict[str, Any]  # `Paths`, or a played task's own records
+    rewards: dict[str, float]
+
+    @property
+    def regret(self) -> float:
+        return self.rewards["optimum"] - self.rewards["model"]
+
+
+class Results(NamedTuple):
+    """How "model", "optimum" and the baselines did on G graphs. Where there is no optimum its rewards are NaN."""
+
+    measures: dict[str, dict[str, np.ndarray]]  # by policy: "reward" [G], and the task's own
+    paths: Callable[[int], dict[str, Any]]  # of one graph, for an `Example`
+
+    @staticmethod
+    def of(graphs: Packed, paths: Mapping[str, Paths], rules: Measurer) -> "Results":
+        measures = {name: rules.measure(graphs, p) | {"reward": path_rewards(graphs, p)} for name, p in paths.items()}
+
+        def own(g: int) -> dict[str, Paths]:
+            return {
+                name: Paths(ptr[g : g + 2] - ptr[g], edges[ptr[g] : ptr[g + 1]] - graphs.edge_ptr[g])
+                for name, (ptr, edges) in paths.items()
+            }
+
+        return Results(measures | {"random": {"reward": random_rewards(graphs)}}, own)
+
+
+def _shortfall(rewards: Mapping[str, Any]) -> Any:
+    """The model's regret or, where there is no optimum, its reward negated."""
+    return np.nan_to_num(rewards["optimum"]) - rewards["model"]
+
+
+@dataclass
+class Tally:
+    """The results on some graphs. Tallies from several processes join into exactly what one would have got."""
+
+    order: list[tuple[int, int]] = field(default_factory=list)  # (batch, rank) of each part
+    parts: list[dict[str, dict[str, np.ndarray]]] = field(default_factory=list)  # policy, then measure
+    worst: list[Example] = field(default_factory=list)
+    first: list[Example] = field(default_factory=list)
+
+    def add(self, order: tuple[int, int], graphs: Packed, results: Results) -> None:
+        self.order.append(order)
+        self.parts.append(results.measures)
+        rewards = {name: measures["reward"] for name, measures in results.measures.items()}
+
+        def example(g: int) -> Example:
+            return Example(graphs.take([g]), results.paths(g), {name: float(rewards[name][g]) for name in rewards})
+
+        regret = _shortfall(rewards)
+        bar = _shortfall(self.worst[-1].rewards) if len(self.worst) == WORST else -np.inf
+        candidates = [example(g) for g in np.argsort(-regret, kind="stable")[:WORST] if regret[g] > bar]
+        self.worst = _worst(self.worst + candidates)
+        self.first += [example(g) for g in range(min(len(graphs), FIRST - len(self.first)))]
+
+
+def _worst(examples: list[Example]) -> list[Example]:
+    return sorted(examples, key=lambda example: -_shortfall(example.rewards))[:WORST]
+
+
+@dataclass(frozen=True)
+class Report:
+    """How every policy did on one split. Rewards are undiscounted, with costs negated."""
+
+    sense: Sense
+    rewards: dict[str, np.ndarray]  # [G] for "model", each baseline, then "optimum"
+    statistics: dict[str, dict[str, float]]  # a task's own figures, by policy
+    worst: list[Example]
+    first: list[Example]
+
+    @staticmethod
+    def of(tallies: Sequence[Tally], rules: Measurer) -> "Report":
+        ordered = sorted((pair for t in tallies for pair in zip(t.order, t.parts, strict=True)), key=lambda p: p[0])
+        parts = [part for _, part in ordered]
+        names = ["model", *(name for name in parts[0] if name not in ("model", "optimum")), "optimum"]
+        measures = {
+            name: {key: np.concatenate([part[name][key] for part in parts]) for key in parts[0][name]} for name in names
+        }
+        statistics = {name: rules.summarise(measures[name]) for name in names if name != "random"}
+        worst = _worst([example for tally in tallies for example in tally.worst])
+        return Report(
+            worst[0].graph.schema.sense or "reward",
+            {name: measures[name]["reward"] for name in names},
+            {name: figures for name, figures in statistics.items() if figures},
+            worst,
+            [example for tally in tallies for example in tally.first][:FIRST],
+        )
+
+    @property
+    def baselines(self) -> list[str]:
+        return list(self.rewards)[1:-1]
+
+    @property
+    def has_optimum(self) -> bool:
+        return not np.isnan(self.rewards["optimum"]).any()
+
+    @property
+    def shortfall(self) -> float:
+        """What the best checkpoint has least of: mean regret or, with no optimum, the mean reward negated."""
+        return float(_shortfall(self.rewards).mean())
+
+    def headline(self) -> str:
+        scores = self.scores()
+        return (
+            f"relative regret {scores['relative_regret']:.2%}" if self.has_optimum else f"reward {scores['reward']:.4g}"
+        )
+
+    def scores(self, policy: str = "model") -> dict[str, float]:
+        """Means over graphs. What is undefined is NaN."""
+        reward, optimum = self.rewards[policy], self.rewards["optimum"]
+        regret, size = np.maximum(optimum - reward, 0.0), np.abs(optimum).sum()
+        comparable = self.has_optimum and policy != "random"  # "random" is an expectation, not a path.
+        return {
+            "reward": float(reward.mean()),
+            "optimum": float(optimum.mean()),
+            "regret": float(regret.mean()),
+            "relative_regret": float(regret.sum() / size) if size else math.nan,
+            "optimal_share": float((regret <= 1e-9 * np.abs(optimum)).mean()) if comparable else math.nan,
+        }
+
+    def scalars(self) -> dict[str, float]:
+        """What is logged."""
+        baselines = {f"baseline_{name}": float(self.rewards[name].mean()) for name in self.baselines}
+        scores = self.scores() if self.has_optimum else {"reward": self.scores()["reward"]}
+        return scores | baselines | self.statistics.get("model", {})
+
+    def summary(self) -> dict[str, Any]:
+        """The metrics file's contents. What is undefined is None."""
+        summary: dict[str, Any] = {"graphs": len(self.rewards["model"]), **self.scores(), "sense": self.sense}
+        for key, score in (("baselines", "reward"), ("baseline_relative_regret", "relative_regret")):
+            summary[key] = {name: self.scores(name)[score] for name in self.baselines}
+        return _defined(summary | ({"statistics": self.statistics} if self.statistics else {}))
+
+
+def _defined(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _defined(item) for key, item in value.items()}
+    return (float(value) if math.isfinite(value) else None) if isinstance(value, float | np.floating) else value

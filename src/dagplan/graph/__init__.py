@@ -1,0 +1,1 @@
+"""The `DAG` type, conversion from PyG and networkx, and `solve`."""

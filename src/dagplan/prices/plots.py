@@ -1,0 +1,68 @@
+"""The drawings of the price tasks."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from dagplan.core.packed import Packed
+from dagplan.core.paths import Paths
+from dagplan.evaluation.plots import colours, label
+from dagplan.prices.columns import BOUGHT, CLOSE, PRICE, column
+from dagplan.prices.trellis import edge_steps, held_after, step_rewards
+
+TICKS = 5
+
+
+def draw_schedule(
+    figure: Figure,
+    graph: Packed,
+    paths: Mapping[str, Paths],
+    actions: np.ndarray,
+    holding: str,
+    amounts: Callable[[np.ndarray], np.ndarray],
+) -> None:
+    """One day or window: the price with the model's trades, what is held, and every policy's profit so far."""
+    figure.set_size_inches(11, 7)
+    top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=(3, 2, 3))
+    colour, price, taken = colours(list(paths)), column(graph, "step", PRICE), paths["model"].edges
+    steps, bought = edge_steps(graph)[taken], column(graph, "edge", BOUGHT)[taken]
+
+    top.plot(price, color="#444444", lw=1)
+    for name in dict.fromkeys(actions[bought != 0]):
+        at = (actions == name) & (bought != 0)
+        marker, shade = ("^", "#009e73") if bought[at][0] > 0 else ("v", "#c00000")
+        marker, shade = ("x", "#444444") if name == CLOSE else (marker, shade)
+        top.scatter(steps[at], price[steps[at]], marker=marker, color=shade, zorder=3, label=name)
+    top.set(ylabel="price", title=label(graph.graph_names()[0].as_py(), 60))
+    held = {name: amounts(held_after(graph)[paths[name].edges]) for name in ("model", "optimum")}
+    middle.fill_between(steps, held["optimum"], step="post", color=colour["optimum"], alpha=0.2, lw=0, label="optimum")
+    middle.step(steps, held["model"], where="post", color=colour["model"], lw=2, label="model")
+    middle.set(ylabel=holding)
+    for name, path in paths.items():
+        profit = np.cumsum(step_rewards(graph, path))
+        shown = f"{name}: {profit[-1]:.4g}"
+        bottom.plot(steps, profit, color=colour[name], lw=2 if name == "model" else 1, label=shown)
+    bottom.set(ylabel="profit so far", xlabel="step" if graph.node_name is None else None)
+    if graph.node_name is not None:
+        ticks = np.unique(np.linspace(0, len(steps) - 1, TICKS).astype(int))
+        stamps = graph.node_names(graph.edge_index[0, taken[ticks]]).to_pylist()
+        bottom.set_xticks(steps[ticks], [label(stamp, 30) for stamp in stamps], fontsize=8)
+    for axes in (top, middle, bottom) if bought.any() else (middle, bottom):
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def draw_profits(figure: Figure, rewards: Mapping[str, np.ndarray], period: str) -> None:
+    """Cumulative profit over a split. The optimum dwarfs the gaps between policies, so those have a panel too."""
+    left, right = figure.subplots(1, 2, sharex=True)
+    shown = [name for name in rewards if name != "random"]
+    colour = colours(shown)
+    for name in shown:
+        style = {"color": colour[name], "lw": 2 if name == "model" else 1}
+        left.plot(np.cumsum(np.append(0, rewards[name])), label=name, **style)
+        if name not in ("model", "optimum"):
+            right.plot(np.cumsum(np.append(0, rewards["model"] - rewards[name])), **style)
+    right.axhline(0, color="#bbbbbb", lw=1, zorder=0)
+    left.set(xlabel=f"{period}s, oldest first", ylabel="cumulative profit")
+    right.set(xlabel=f"{period}s, oldest first", ylabel="the model's lead over each baseline")
+    left.legend()

@@ -1,1 +1,0 @@
-"""A run's folder, its checkpoints and its progress bar."""

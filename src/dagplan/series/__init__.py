@@ -1,1 +1,0 @@
-"""What the trading, execution and battery tasks share. Imports no torch."""

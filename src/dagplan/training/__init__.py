@@ -1,0 +1,1 @@
+"""The LightningModule that owns the clock and the optimiser; callbacks; a run's folder."""

@@ -1,0 +1,78 @@
+"""The baselines and the soft re-planning sweep, against planning by enumeration at every node."""
+
+import math
+
+import networkx as nx
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import dagplan
+from dagplan.core.replan import replan
+from dagplan.evaluation.baselines import random_rewards
+from dagplan.graph.dag import to_packed, topology_of
+from dagplan.sweeps import soft_plan, soft_replan
+from enumeration import dags, expectation, walks
+from samples import trainer, trips
+
+HORIZONS = st.integers(0, 3)
+
+
+def some_tiers(dag):
+    return torch.from_numpy(np.random.default_rng(0).normal(size=(3, dag.num_edges)))
+
+
+def worth(dag, tiers, horizon, here):
+    """[(first edge, estimated reward)] of every walk from `here`."""
+    edges = dag.edge_index.T.tolist()
+    seen = nx.single_source_shortest_path_length(nx.DiGraph(edges), here, horizon)
+    estimate = [tiers[(u in seen) + (u in seen and v in seen), e] for e, (u, v) in enumerate(edges)]
+    return [(walk[0], sum(estimate[e] for e in walk)) for walk in walks(dag, here) if walk]
+
+
+@given(dags(), HORIZONS)
+def test_replanning_takes_the_first_edge_of_the_best_walk_in_view(dag, horizon):
+    tiers, here, taken = some_tiers(dag), 0, []
+    while options := worth(dag, tiers, horizon, here):
+        taken.append(max(options, key=lambda option: option[1])[0])
+        here = dag.edge_index[1, taken[-1]].item()
+    assert replan(to_packed(dag), tiers.numpy(), horizon).edges.tolist() == taken
+
+
+@given(dags(), HORIZONS)
+def test_soft_replanning_is_a_softmax_over_walks(dag, horizon):
+    tiers, topology = some_tiers(dag).requires_grad_(), topology_of(dag)
+
+    def values(tiers):
+        return soft_replan(tiers + soft_plan(tiers[0], topology)[1] - tiers[0], topology, horizon, 1000)
+
+    for here in dag.edge_index[0].unique().tolist():
+        odds = torch.zeros(dag.num_edges, dtype=torch.float64)
+        for edge, total in worth(dag, tiers.detach(), horizon, here):
+            odds[edge] += math.exp(total)
+        out = dag.edge_index[0] == here
+        torch.testing.assert_close(values(tiers)[out].softmax(0), odds[out] / odds.sum())
+    assert torch.autograd.gradcheck(values, tiers, fast_mode=True)
+
+
+@given(dags())
+def test_the_random_baseline_is_the_exact_expectation(dag):
+    uniform = 1 / dag.edge_index[0].bincount()[dag.edge_index[0]].double()
+    assert random_rewards(to_packed(dag))[0] == pytest.approx(dag.node_reward[0] + expectation(dag, 0, uniform, 1))
+
+
+def test_predict_then_solve_is_least_squares_on_the_known_columns_then_dijkstra():
+    frame = trips(40)
+    model, data = dagplan.OASS(), dagplan.GraphDataModule(frame, horizon=1, known=["length"], split="all")
+    trainer().fit(model, data)
+    trainer().test(model, data, verbose=False)
+
+    training = frame[frame["graph"].str[1:].astype(int) < 32]
+    frame["guess"] = np.polyval(np.polyfit(training["length"], training["cost"], 1), frame["length"])
+    costs = []
+    for _, own in frame.groupby("graph", sort=False):
+        graph = nx.from_pandas_edgelist(own, edge_attr=True, create_using=nx.DiGraph)
+        costs.append(nx.path_weight(graph, nx.dijkstra_path(graph, "n0", f"n{len(graph) - 1}", "guess"), "cost"))
+    np.testing.assert_allclose(-model.report.rewards["predict_then_solve"], costs)
