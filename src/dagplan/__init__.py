@@ -3,75 +3,73 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-# Each of these lists its tasks and networks by name, and imports none of them yet.
-from dagplan import collect, prices, roads, tasks  # noqa: F401
+# Each of these lists its tasks, networks and methods by name, and imports none of them yet.
+from dagplan import collect, oass, prices, roads, tasks, vpn  # noqa: F401
 
 if TYPE_CHECKING:
-    from dagplan.core.errors import InputError
-    from dagplan.data.modules import GraphDataModule, TaskDataModule
-    from dagplan.encoders import register_encoder
-    from dagplan.graph.dag import DAG
-    from dagplan.graph.sequences import read_dags
-    from dagplan.graph.solve import solve
-    from dagplan.oass.loss import oass_loss
-    from dagplan.oass.module import OASS
-    from dagplan.sweeps import expected_values, optimal_values
-    from dagplan.tasks import register_task
-    from dagplan.training.path_logger import PathRewardLogger
-    from dagplan.training.saving import RunCheckpoints
-    from dagplan.vpn.module import VPN
-    from dagplan.zoo.cards import list_pretrained
-    from dagplan.zoo.export import export_model
-    from dagplan.zoo.loading import load_pretrained
+    from dagplan.core.catalogue import list_pretrained as list_pretrained
+    from dagplan.core.errors import InputError as InputError
+    from dagplan.core.view import View as View
+    from dagplan.data.modules import GraphDataModule as GraphDataModule
+    from dagplan.data.modules import TaskDataModule as TaskDataModule
+    from dagplan.encoders import Encoding as Encoding
+    from dagplan.encoders import register_encoder as register_encoder
+    from dagplan.graph.dag import DAG as DAG
+    from dagplan.graph.sequences import read_dags as read_dags
+    from dagplan.graph.solve import solve as solve
+    from dagplan.oass.loss import oass_loss as oass_loss
+    from dagplan.oass.module import OASS as OASS
+    from dagplan.policy.base import Policy as Policy
+    from dagplan.sweeps import expected_values as expected_values
+    from dagplan.sweeps import optimal_values as optimal_values
+    from dagplan.tasks import register_task as register_task
+    from dagplan.tasks.base import Task as Task
+    from dagplan.training.method import Method as Method
+    from dagplan.training.method import register_method as register_method
+    from dagplan.training.path_logger import PathRewardLogger as PathRewardLogger
+    from dagplan.training.saving import RunCheckpoints as RunCheckpoints
+    from dagplan.training.views import check_view as check_view
+    from dagplan.vpn.module import VPN as VPN
+    from dagplan.zoo.export import export_model as export_model
+    from dagplan.zoo.loading import load_pretrained as load_pretrained
 
 # Each is imported on first use: torch and Lightning take seconds, and `dagplan solve` needs neither.
 _HOMES = {
     "DAG": "graph.dag",
     "OASS": "oass.module",
     "VPN": "vpn.module",
+    "Encoding": "encoders",
     "GraphDataModule": "data.modules",
     "InputError": "core.errors",
+    "Method": "training.method",
     "PathRewardLogger": "training.path_logger",
+    "Policy": "policy.base",
     "RunCheckpoints": "training.saving",
+    "Task": "tasks.base",
     "TaskDataModule": "data.modules",
+    "View": "core.view",
+    "check_view": "training.views",
     "expected_values": "sweeps",
     "export_model": "zoo.export",
-    "list_pretrained": "zoo.cards",
+    "list_pretrained": "core.catalogue",
     "load_pretrained": "zoo.loading",
     "oass_loss": "oass.loss",
     "optimal_values": "sweeps",
     "read_dags": "graph.sequences",
     "register_encoder": "encoders",
+    "register_method": "training.method",
     "register_task": "tasks",
     "solve": "graph.solve",
 }
-__all__ = [
-    "DAG",
-    "OASS",
-    "VPN",
-    "GraphDataModule",
-    "InputError",
-    "PathRewardLogger",
-    "RunCheckpoints",
-    "TaskDataModule",
-    "expected_values",
-    "export_model",
-    "list_pretrained",
-    "load_pretrained",
-    "oass_loss",
-    "optimal_values",
-    "read_dags",
-    "register_encoder",
-    "register_task",
-    "solve",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dagplan' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"dagplan.{_HOMES[name]}"), name)
-    return value
+    module = importlib.import_module(f"dagplan.{_HOMES[name]}")
+    globals()[name] = getattr(module, name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,7 @@
 """The `dagplan` command. It imports torch and Lightning only for the commands that need them."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -45,6 +46,8 @@ def program() -> int:
 
 def main(args: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the terminal's encoding lacks
     command, *options = (sys.argv[1:] if args is None else args) or ["--help"]
     if command in ("-h", "--help"):
         print(HELP)
@@ -55,19 +58,7 @@ def main(args: Sequence[str] | None = None) -> int:
         print("dagplan", version("dagplan"))
         return 0
     try:
-        check_choice("command", command, COMMANDS)
-        if command == "solve":
-            from dagplan.cli.solve import solve
-
-            solve(options)
-        elif command in ("zoo", "export"):
-            from dagplan.cli import zoo
-
-            getattr(zoo, command)(options)
-        else:
-            from dagplan.cli.commands import run
-
-            run(command, options)
+        _run(command, options)
     except BrokenPipeError:  # The reader, such as `head`, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -77,3 +68,23 @@ def main(args: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _run(command: str, options: Sequence[str]) -> None:
+    check_choice("command", command, COMMANDS)
+    if command == "solve":
+        from dagplan.cli.solve import solve
+
+        solve(options)
+    elif command == "zoo":
+        from dagplan.cli.zoo import zoo
+
+        zoo(options)
+    elif command == "export":
+        from dagplan.cli.zoo import export
+
+        export(options)
+    else:
+        from dagplan.cli.commands import run
+
+        run(command, options)

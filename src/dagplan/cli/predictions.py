@@ -16,7 +16,8 @@ class PathWriter(L.Callback):
     """Rank 0 spools every process's rows to disk in order, and writes `out` only once all are in."""
 
     def __init__(self, out: str | None, inputs: Sequence[str]) -> None:
-        self.out, self.inputs = out, inputs
+        self.out = out
+        self.inputs = inputs
 
     def on_predict_start(self, trainer: L.Trainer, pl_module: Any) -> None:
         folder = None

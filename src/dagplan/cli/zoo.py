@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from dagplan.cli.quiet import quiet
 from dagplan.cli.simple import SimpleParser
 from dagplan.cli.tables import aligned
+from dagplan.cli.user_files import REGISTRIES, registered_name
 from dagplan.core.errors import InputError
 from dagplan.zoo.cards import HEADER, zoo_rows
 
@@ -14,7 +16,8 @@ def zoo(args: Sequence[str]) -> None:
     parser.add_argument("--folder", help="a folder of your own exported models; by default, those that ship")
     parser.add_argument("--markdown", action="store_true", help="print a Markdown table")
     options = parser.parse(args)
-    if not (rows := zoo_rows(options.folder)):
+    rows = zoo_rows(options.folder)
+    if not rows:
         raise InputError(f"There are no exported models in {options.folder}.")
     if options.markdown:
         print(*(f"| {' | '.join(row)} |" for row in (HEADER, ["---"] * len(HEADER), *rows)), sep="\n")
@@ -31,12 +34,15 @@ def export(args: Sequence[str]) -> None:
     parser.add_argument("--credit", help="whose data the model was trained on")
     parser.add_argument("--sample", help="a small file in the data's format to keep with the model, and score it on")
     parser.add_argument("--replace", action="store_true", help="overwrite an exported model of this name")
-    options = parser.parse(args)
+    for option in REGISTRIES:
+        parser.add_argument(f"--{option}", metavar="FILE.py:Name", help="as the run was given it, if it is your own")
+    options = vars(parser.parse(args))
 
-    from dagplan.cli.commands import quiet
     from dagplan.zoo.export import export_model
 
     with quiet():
-        home: Path = export_model(**vars(options))
+        for option in REGISTRIES:
+            registered_name(option, options.pop(option))
+        home: Path = export_model(**options)
     print(aligned([HEADER, *(row for row in zoo_rows(home.parent) if row[0] == home.name)], left=3))
     print(f"Use it with: --pretrained {home}")

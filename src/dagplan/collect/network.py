@@ -20,7 +20,8 @@ from dagplan.vpn.learning import Outcome
 
 FAR = STEPS + 1  # hop counts stop here
 NEAR = 4  # a goal this many hops from a cell neither stops a move there nor is collected
-FILTERS, MESSAGE = 8, 8  # goals exchange messages of this size through this many filters
+FILTERS = 8  # through which goals exchange messages
+MESSAGE = 8  # the size of one
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,8 @@ class MazeEncoder(nn.Module):
         cells = self.embed((neighbours >= 0).sum(1))
         for convolution in self.rounds:
             cells = cells + 0.3 * relu(convolution(cells, edge_index))
-        lines = [ahead := neighbours.where(neighbours >= 0, torch.arange(len(square), device=device)[:, None])]
+        ahead = neighbours.where(neighbours >= 0, torch.arange(len(square), device=device)[:, None])
+        lines = [ahead]
         for _ in range(LONGEST_MOVE - 1):
             lines.append(ahead.gather(0, lines[-1]))
 
@@ -90,12 +92,14 @@ class MazeEncoder(nn.Module):
         apart, further = torch.cartesian_prod(marks, torch.arange(-FAR, FAR + 1.0, device=device)).T
         relation = torch.stack([apart, (apart + further) / 2, (apart - further) / 2], dim=1)
         filters = self.filters(1 - _thermometer(relation, marks).flatten(1))
-        sites, stops = 0.3 * self.site(cells), self.stop(cells)[:, 0]
+        sites = 0.3 * self.site(cells)
+        stops = self.stop(cells).squeeze(1)
         return Terrain(cells, sites, stops, torch.stack(lines, 2).flatten(0, 1), square, hops.flatten(), filters)
 
     def forward(self, terrain: Terrain, now: Situations) -> MazeStates:
         cell, goals, time = (torch.as_tensor(part, device=terrain.hops.device) for part in now[1:])
-        weight, goals = (goals >= 0).float(), goals.where(goals >= 0, cell[:, None])
+        weight = (goals >= 0).float()
+        goals = goals.where(goals >= 0, cell[:, None])
         hops = terrain.between(cell[:, None], terrain.square[goals])[:, 0, :, None]
         distance = weight.new_zeros(*goals.shape, FAR + 1).scatter_(2, hops, 1.0)
         latent = self.latent(terrain.cells.index_select(0, cell)).float()
@@ -120,7 +124,9 @@ class MazeValue(nn.Module):
         self.read = _mlp(3 * width, 2 * width, 1)
 
     def forward(self, states: MazeStates) -> Tensor:
-        terrain, (count, goals), width = states.terrain, states.goals.shape, states.latent.shape[1]
+        terrain = states.terrain
+        count, goals = states.goals.shape
+        width = states.latent.shape[1]
         hops = terrain.between(torch.cat([states.node[:, None], states.goals], 1), terrain.square[states.goals])
         relation = hops[:, 1:] * (2 * FAR + 1) + (hops[:, :1] + FAR) - hops[:, 0, :, None]
         filters = embedding(relation, terrain.filters).flatten(2)
@@ -129,7 +135,8 @@ class MazeValue(nn.Module):
         slack = states.clock[:, None] - states.distance @ (self.marks + 1)
         hidden = self.slack(_thermometer(slack, self.marks)) + states.distance @ self.distance.cumsum(0)
         hidden = hidden + embedding(states.goals, terrain.sites)
-        hidden, weight = (hidden + context[:, None, :width]).flatten(0, 1), states.weight[:, :, None]
+        hidden = (hidden + context[:, None, :width]).flatten(0, 1)
+        weight = states.weight[:, :, None]
         for send, receive, own, update in zip(self.send, self.receive, self.own, self.update, strict=True):
             # With the wide matrix on the right this is several times faster, even with the copy that follows.
             heard = (send(hidden).view(count, goals, MESSAGE) * weight).mT.bmm(filters)
@@ -181,7 +188,8 @@ class MazeModel(nn.Module):
         lasts = pad((3 - gates[:, 1]).sigmoid(), (0, 1), value=1.0).gather(2, near)
         stops = (terrain.stops.take(line) + near_goals.sum(2))[:, :-1]
         reached = pad((-softplus(stops)).cumsum(1).exp() * (line[:, 1:] != line[:, :-1]), (1, 0), value=1.0)
-        landing, steps = reached - pad(reached[:, 1:], (0, 1)), reached.sum(1)
+        landing = reached - pad(reached[:, 1:], (0, 1))
+        steps = reached.sum(1)
 
         cell = line.gather(1, landing.argmax(1, keepdim=True))[:, 0]
         distance = torch.zeros_like(states.distance).scatter_add_(2, hops.mT, landing[:, None, :].expand_as(hops.mT))

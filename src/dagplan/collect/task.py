@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from dagplan.collect import players
-from dagplan.collect.game import Rollouts, play
+from dagplan.collect.game import play
 from dagplan.collect.graphs import to_graphs, to_mazes
-from dagplan.collect.mazes import Mazes, make_grid
-from dagplan.collect.records import Plans, Record, square_name
+from dagplan.collect.mazes import make_grid
+from dagplan.collect.records import Record, square_name
 from dagplan.core.errors import check_range
 from dagplan.core.packed import Packed
 from dagplan.core.view import View
@@ -40,6 +40,7 @@ class Collect(Task):
     goals: int = 8
     openings: int = 5
 
+    world: ClassVar[str] = "maze"
     played: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
@@ -54,22 +55,28 @@ class Collect(Task):
     def generate(self, generators: Sequence[np.random.Generator]) -> Packed:
         return to_graphs(np.stack([make_grid(rng, self.goals, self.openings) for rng in generators]))
 
-    def results(self, mazes: Mazes, episodes: Rollouts, plans: Plans) -> Results:
-        """The model's `episodes` beside those of the baselines and, where there is one, the optimum."""
+    def evaluate(self, policy: Any, graphs: Packed) -> Results:
+        """The policy's episodes beside those of the baselines and, where there is one, the optimum."""
+        mazes = to_mazes(graphs)
+        episodes, plans = policy.play(mazes, self.stochastic)
         others = {"nearest_goal": players.nearest_goal, "random": players.at_random}
-        others |= {} if self.stochastic else {"optimum": players.optimal}
+        if not self.stochastic:
+            others["optimum"] = players.optimal
         played = {name: play(mazes, player(mazes), self.stochastic) for name, player in others.items()}
         scores = {"model": episodes.scores, "optimum": np.full(len(mazes.grids), np.nan)}
         scores |= {name: theirs.scores for name, theirs in played.items()}
         rival = "nearest_goal" if self.stochastic else "optimum"
-        return Results(
-            {name: {"reward": score} for name, score in scores.items()},
-            lambda m: {"model": Record.of(mazes, episodes, m, plans), rival: Record.of(mazes, played[rival], m)},
-        )
+
+        def records(maze: int) -> dict[str, Record]:
+            return {"model": Record.of(mazes, episodes, maze, plans), rival: Record.of(mazes, played[rival], maze)}
+
+        return Results({name: {"reward": score} for name, score in scores.items()}, records)
 
     def summarise(self, measures: Mapping[str, np.ndarray]) -> dict[str, float]:
         scores = measures["reward"]
-        return {"standard_error": float(scores.std(ddof=1) / np.sqrt(len(scores))) if len(scores) > 1 else np.nan}
+        if len(scores) < 2:
+            return {"standard_error": np.nan}
+        return {"standard_error": float(scores.std(ddof=1) / np.sqrt(len(scores)))}
 
     def route(self, graph: Packed, path: Any) -> list[str]:
         return [square_name(square) for square in path.squares]
@@ -85,15 +92,15 @@ class Collect(Task):
 
         draw_scores(figure, rewards)
 
-    def moves(self, graphs: Packed, mazes: Mazes, episodes: Rollouts) -> pa.Table:
-        """The rows that `predict` writes. `edge` is the action that led to a cell: 0 to 3 for up, right, down, left."""
+    def predict(self, policy: Any, graphs: Packed) -> pa.Table:
+        """`edge` is the action that led to a cell: 0 to 3 for up, right, down, left."""
+        mazes = to_mazes(graphs)
+        episodes, _ = policy.play(mazes, self.stochastic)
         count = len(graphs)
         maze = np.append(np.arange(count), episodes.before.maze)
         order = maze.argsort(kind="stable")
-        cell, action = (
-            np.append(mazes.start, episodes.landing)[order],
-            np.append(np.full(count, -1), episodes.action)[order],
-        )
+        cell = np.append(mazes.start, episodes.landing)[order]
+        action = np.append(np.full(count, -1), episodes.action)[order]
         return pa.table(
             {
                 "graph": graphs.graph_names().take(maze[order]),

@@ -42,22 +42,26 @@ class Registry:
         return iter(sorted({*self._shipped, *self._entries}))
 
     def __getitem__(self, name: str) -> Any:
-        if name not in list(self):
-            raise InputError(f"Unknown {self.kind} {name!r}. {suggestion(str(name), self)} {self.advice}".strip())
-        if name in self._entries:
-            return self._entries[name]
-        module, _, attribute = self._shipped[name].partition(":")
-        return getattr(importlib.import_module(module), attribute)
+        for known, entry in self._entries.items():
+            if name == known:
+                return entry
+        if name in list(self._shipped):
+            module, _, attribute = self._shipped[name].partition(":")
+            return getattr(importlib.import_module(module), attribute)
+        for entry in self._entries.values():  # It may have been saved before it was registered.
+            if name == entry.__name__:
+                return entry
+        raise InputError(f"Unknown {self.kind} {name!r}. {suggestion(str(name), self)} {self.advice}".strip())
 
-    def name_of(self, entry: Any) -> str | None:
-        """The name of this very class, and not that of a base class."""
+    def stored_name(self, entry: Any) -> str:
+        """The name by which a checkpoint asks for this very class, and never that of a base class."""
         for name, known in self._entries.items():
             if known is entry:
                 return name
         for name, home in self._shipped.items():
             if home == f"{entry.__module__}:{entry.__qualname__}":
                 return name
-        return None
+        return entry.__name__
 
 
 def _advice(kind: str, flag: str) -> str:

@@ -1,7 +1,7 @@
 """Where graphs come from: anything that can hand over a packed selection of them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -49,6 +49,7 @@ class Dataset:
     view: View | None  # None when the user has stated none
     notes: tuple[str, ...] = ()  # lines to print: the split's rule, columns left out
     endless: bool = False  # whether the training split takes positions past its length, for new graphs every epoch
+    memory: Mapping[str, np.ndarray] = field(default_factory=dict)  # what was fitted on the training split; see `Spec`
 
 
 def split_by(graphs: Graphs, labels: np.ndarray) -> dict[str, Graphs]:

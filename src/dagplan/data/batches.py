@@ -1,15 +1,38 @@
 """Which graphs go in which batch. A batch depends on its number alone, whatever the workers, processes or restarts."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import math
+import os
+import signal
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from torch.utils.data import Dataset, DistributedSampler
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from dagplan.core.errors import InputError
 from dagplan.core.sources import Graphs
 from dagplan.graph.dag import DAG, to_batch
-from dagplan.tasks.base import Rules
+from dagplan.tasks.base import BaseTask
+
+
+class Progress(Protocol):
+    """Where training has got to. The LightningModule's clock is one."""
+
+    @property
+    def position(self) -> int:
+        """Batches trained on so far."""
+
+    def progress_at(self, position: int) -> float:
+        """The share of training that is done by then."""
+
+
+class AtTheEnd:
+    """The progress of a loader that no dagplan model drives: from the first batch, with no curriculum."""
+
+    position = 0
+
+    def progress_at(self, position: int) -> float:
+        return 1.0
 
 
 class Request(NamedTuple):
@@ -20,15 +43,17 @@ class Request(NamedTuple):
 class Batches(Dataset):
     """Maps a request to a PyG batch, or to None if it asks for no graph."""
 
-    def __init__(self, graphs: Graphs, rules: Rules) -> None:
-        self.graphs, self.rules = graphs, rules
+    def __init__(self, graphs: Graphs, task: BaseTask) -> None:
+        self.graphs = graphs
+        self.task = task
 
     def __getitem__(self, request: Request) -> DAG | None:
         if not len(request.positions):
             return None
         graphs = self.graphs.take(request.positions)
         if request.progress is not None:
-            graphs = self.rules.curriculum(graphs.with_values(node_name=None, graph_name=None), request.progress)
+            graphs = graphs.with_values(node_name=None, graph_name=None)
+            graphs = self.task.curriculum(graphs, request.progress)
         return to_batch(graphs)
 
 
@@ -39,48 +64,78 @@ class InOrder(DistributedSampler):
     """
 
     def __init__(self, graphs: int, batch_size: int, rank: int, processes: int) -> None:
-        self.graphs, self.batch_size, self.rank, self.num_replicas = graphs, batch_size, rank, processes
+        self.graphs = graphs
+        self.batch_size = batch_size
+        self.rank = rank
+        self.num_replicas = processes
 
     def __len__(self) -> int:
-        return -(-self.graphs // self.batch_size)
+        return math.ceil(self.graphs / self.batch_size)
 
     def share(self, positions: np.ndarray) -> np.ndarray:
         return np.array_split(positions, self.num_replicas)[self.rank]
 
     def __iter__(self) -> Iterator[Any]:
         for first in range(0, self.graphs, self.batch_size):
-            yield Request(self.share(np.arange(first, min(first + self.batch_size, self.graphs))))
+            last = min(first + self.batch_size, self.graphs)
+            yield Request(self.share(np.arange(first, last)))
 
 
 class Shuffled(InOrder):
-    """Every graph once an epoch, in batches of nearly equal size, going on from wherever training has got to."""
+    """Every graph once an epoch, in batches of nearly equal size, going on from wherever training has got to.
+
+    Args:
+        endless: Each epoch takes the next `graphs` positions, and not the same ones again.
+    """
 
     def __init__(
-        self,
-        graphs: int,
-        batch_size: int,
-        rank: int,
-        processes: int,
-        *,
-        endless: bool,
-        start: Callable[[], tuple[int, int]],
-        progress: Callable[[int], float],
+        self, graphs: int, batch_size: int, rank: int, processes: int, *, seed: int, endless: bool, clock: Progress
     ) -> None:
-        """`start` gives the seed and the number of batches already trained on."""
         super().__init__(graphs, batch_size, rank, processes)
         if graphs < processes:
             raise InputError(f"{processes} processes need at least as many training graphs, but there are {graphs}.")
-        self.endless, self.start, self.progress = endless, start, progress
+        self.seed = seed
+        self.endless = endless
+        self.clock = clock
 
     def __len__(self) -> int:
         return min(super().__len__(), self.graphs // self.num_replicas)
 
     def __iter__(self) -> Iterator[Any]:
-        (seed, first), count = self.start(), len(self)
+        first = self.clock.position
+        count = len(self)
         for number in range(first, first + count):
             epoch, batch = divmod(number, count)
             if number == first or batch == 0:
-                order = np.random.default_rng([seed, epoch]).permutation(self.graphs)
-                order += epoch * self.graphs * self.endless
+                order = self._order(epoch)
             positions = order[batch * self.graphs // count : (batch + 1) * self.graphs // count]
-            yield Request(self.share(np.sort(positions)), self.progress(number))
+            yield Request(self.share(np.sort(positions)), self.clock.progress_at(number))
+
+    def _order(self, epoch: int) -> np.ndarray:
+        order = np.random.default_rng([self.seed, epoch]).permutation(self.graphs)
+        if self.endless:
+            order += epoch * self.graphs
+        return order
+
+
+def loader(batches: Batches, sampler: InOrder, workers: int) -> DataLoader:
+    return DataLoader(
+        batches,
+        batch_size=None,
+        sampler=sampler,
+        collate_fn=_as_it_is,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        worker_init_fn=_leave_signals_to_the_trainer,
+    )
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
+
+
+def _leave_signals_to_the_trainer(worker: int) -> None:
+    """Ctrl-C and a scheduler's SIGTERM reach the whole process group. Workers must last until the run is saved."""
+    if hasattr(os, "setpgid"):
+        os.setpgid(0, 0)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,40 +1,22 @@
 """The default encoder: message passing estimates the rewards in view, and each node plans again on them."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
-from torch_geometric.nn import MessagePassing
 
 from dagplan.core.errors import InputError, check_range
-from dagplan.encoders import Encoding, register_encoder
+from dagplan.encoders.backup import Backup, ConvBackup
+from dagplan.encoders.base import Encoding
 from dagplan.encoders.lookahead import Lookahead, Plan, zero_linear
 from dagplan.encoders.observation import Layout, Observation
 from dagplan.encoders.regression import Examples, LinearRewards
 from dagplan.sweeps import soft_plan, soft_replan
 
 
-class Backup(MessagePassing):
-    """Gathers each node's out-edges into a state, so that what was seen moves one edge towards the start."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__(aggr="sum", flow="target_to_source")
-        self.combine = nn.Linear(width, width)
-
-    def forward(self, edge_index: Tensor, nodes: int, state: Tensor, share: Tensor) -> Tensor:
-        """[N, width] from each edge's `state` [E, width] and its `share` [E] of its source's attention."""
-        return silu(self.combine(self.propagate(edge_index, size=(nodes, nodes), state=state, share=share)))
-
-    def message(self, state: Tensor, share: Tensor) -> Tensor:
-        return state * share[:, None]
-
-    def aggregate(self, inputs: Tensor, index: Tensor, dim_size: int) -> Tensor:
-        # PyG's own sum expands the index to every channel, which is several times slower on a CPU.
-        return inputs.new_zeros(dim_size, inputs.shape[1]).index_add_(0, index, inputs)
-
-
-@register_encoder("gnn")
 class GNN(nn.Module):
     """Estimates each edge's reward three times: out of view, with its source in view, and with both ends in view.
 
@@ -46,71 +28,115 @@ class GNN(nn.Module):
         rounds: The most rounds of message passing; fewer if the horizon is shorter.
         lookahead: Plan. Without it the encoder is local, and an edge's value is its own estimated reward.
         view_edges: The most edges that a node's plan takes in, nearest first. The rest count as out of view.
+        conv: One of PyG's convolutions, such as GATv2Conv, to use in each round.
+        conv_options: Its further arguments, such as `heads`.
     """
 
     def __init__(
-        self, layout: Layout, width: int, rounds: int = 2, lookahead: bool = True, view_edges: int = 2048
+        self,
+        layout: Layout,
+        width: int,
+        rounds: int = 2,
+        lookahead: bool = True,
+        view_edges: int = 2048,
+        conv: str | None = None,
+        conv_options: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         check_range(1, 64, rounds=rounds)
         check_range(0, 10**6, view_edges=view_edges)
         if layout.schema.step:
             raise InputError("The gnn encoder does not read time series; use the series encoder.")
-        self.rounds, self.plans, self.view_edges = rounds, lookahead, view_edges
+        self.rounds = rounds
+        self.plans = lookahead
+        self.view_edges = view_edges
+
+        _, near_channels, far_channels = layout.tier_channels
         self.linear = LinearRewards(layout)
         self.lookahead = Lookahead(layout, width)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(0.1)), requires_grad=lookahead)
-        self.near = nn.Linear(layout.tiers[1] + 2, width)
-        self.far = nn.Linear(layout.tiers[2], width, bias=False) if layout.tiers[2] else None
-        _, near, far = layout.tier_channels
-        self.input_channels = {"near.weight": [*near, "planned", "surprise"]} | ({"far.weight": far} if far else {})
+        self.near = nn.Linear(len(near_channels) + 2, width)
+        self.input_channels = {"near.weight": [*near_channels, "planned", "surprise"]}
+        self.far = None
+        if far_channels:
+            self.far = nn.Linear(len(far_channels), width, bias=False)
+            self.input_channels["far.weight"] = [*far_channels]
         self.mix = nn.Linear(width, width)
-        self.backup = Backup(width)
-        self.from_source, self.from_target = (nn.Linear(width, width, bias=False) for _ in range(2))
-        self.rewards = nn.ModuleList(zero_linear(width) for _ in range(2))
+        self.backup = Backup(width) if conv is None else ConvBackup(width, conv, conv_options or {})
+        self.from_source = nn.Linear(width, width, bias=False)
+        self.from_target = nn.Linear(width, width, bias=False)
+        self.rewards = nn.ModuleList([zero_linear(width), zero_linear(width)])  # for the two tiers in view
         self.standing = nn.Linear(2, width, bias=False)
 
     def prime(self, examples: Examples) -> None:
         """Start at least squares. Corrections that were learned under another scaling would only mislead."""
         for weights in (*self.rewards.parameters(), *self.lookahead.correction.parameters()):
             nn.init.zeros_(weights)
-        self.linear.fit(examples := list(examples))
+        examples = list(examples)
+        self.linear.fit(examples)
         self.lookahead.prime(torch.cat([self.linear(seen)[:, 0] for seen, _ in examples]))
 
     def forward(self, seen: Observation) -> Encoding:
         """Horizon -1 sees no local column, as from an edge just out of view."""
-        (source, target), nodes = seen.edge_index, len(seen.batch)
-        linear, error, temperature = self.linear(seen), self.linear.error, self.log_temperature.exp()
-        plan = self.lookahead(seen, linear[:, 0], error[0], temperature)
-        share = 1 / torch.bincount(source, minlength=nodes)[source]
-        if self.plans:  # The edges that the plan favours say most about what a node is worth.
-            share = (share + (plan.advantage / temperature).detach().exp()) / 2
+        source, target = seen.edge_index
+        nodes = len(seen.batch)
+        temperature = self.log_temperature.exp()
 
-        local = torch.stack([plan.reward, linear[:, 1] - linear[:, 0]], dim=1).asinh()
-        hidden = self.mix(silu(plan.state + self.near(torch.cat([seen.tiers[1], local], dim=1))))
+        # Out of view: the known columns alone.
+        linear = self.linear(seen)
+        plan = self.lookahead(seen, linear[:, 0], self.linear.error[0], temperature)
+        share = self._attention(seen, plan, temperature)
+
+        # With the source in view: the edge's own local columns, and those of its siblings.
+        surprise = linear[:, 1] - linear[:, 0]
+        guesses = torch.stack([plan.reward, surprise], dim=1).asinh()
+        hidden = self.mix(silu(plan.state + self.near(torch.cat([seen.tiers[1], guesses], dim=1))))
         around = self.backup(seen.edge_index, nodes, silu(hidden), share)
         near = hidden + self.from_source(around).index_select(0, source)
-        far = near if self.far is None else near + self.far(seen.tiers[2])
-        states = [plan.state, near, far + self.from_target(around).index_select(0, target)]
-        estimates = [plan.reward]
-        for tier, correction in enumerate(self.rewards, 1):
-            states[tier] = silu(states[tier])
-            estimates.append(linear[:, tier] + error[tier] * correction(states[tier])[:, 0].float())
 
-        depth = self.rounds if seen.horizon == "all" else min(self.rounds, seen.horizon)
-        state, own = states[min(depth, 1) + 1], estimates[min(depth, 1) + 1]
-        for _ in range(depth - 1):
+        # With the target in view too: its local columns, and those of the edges that leave it.
+        far = near
+        if self.far is not None:
+            far = near + self.far(seen.tiers[2])
+        states = [plan.state, silu(near), silu(far + self.from_target(around).index_select(0, target))]
+
+        estimates = [plan.reward]
+        for tier, layer in enumerate(self.rewards, 1):
+            correction = layer(states[tier]).squeeze(1).float()
+            estimates.append(linear[:, tier] + self.linear.error[tier] * correction)
+        tiers = torch.stack(estimates)
+
+        # What the edge's own source sees. Each further round reaches one edge further.
+        rounds = self.rounds if seen.horizon == "all" else min(self.rounds, seen.horizon)
+        state = states[seen.own_tier]
+        for _ in range(rounds - 1):
             around = self.backup(seen.edge_index, nodes, state, share)
             state = silu(far + self.from_target(around).index_select(0, target))
-        tiers = torch.stack(estimates)
-        value = self._replan(seen, plan, tiers, temperature) if self.plans else own
-        blind = plan.advantage if self.plans else plan.reward
-        state = silu(state + self.standing(torch.stack([value, value - blind], dim=1).asinh()))
+
+        if self.plans:
+            value = self._replan(seen, plan, tiers, temperature)
+            gain = value - plan.advantage
+        else:
+            value = estimates[seen.own_tier]
+            gain = value - plan.reward
+        state = silu(state + self.standing(torch.stack([value, gain], dim=1).asinh()))
         return Encoding(state, value, tiers.T)
 
+    def _attention(self, seen: Observation, plan: Plan, temperature: Tensor) -> Tensor:
+        """[E] each edge's share of its source's attention."""
+        source = seen.edge_index[0]
+        uniform = 1 / torch.bincount(source, minlength=len(seen.batch))[source]
+        if not self.plans:
+            return uniform
+        # The edges that the plan favours say most about what a node is worth.
+        planned = (plan.advantage / temperature).detach().exp()
+        return (uniform + planned) / 2
+
     def _replan(self, seen: Observation, plan: Plan, tiers: Tensor, temperature: Tensor) -> Tensor:
+        """[E] each edge's worth by the plan that its source makes on `tiers` [3, E]."""
         if seen.horizon == "all":
-            return temperature * soft_plan(tiers[2] / temperature, seen.topology)[1]
+            _, advantage = soft_plan(tiers[2] / temperature, seen.topology)
+            return temperature * advantage
         if seen.horizon < 0:
             return plan.advantage
         advantages = (tiers + (plan.advantage - plan.reward)) / temperature

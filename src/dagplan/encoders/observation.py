@@ -86,6 +86,13 @@ class Observation:
     raw: dict[tuple[str, str], Tensor]  # each column unscaled, by (level, name), with NaN for missing
     reward_scale: Tensor  # the unit, in the user's rewards, of every value that an encoder returns
 
+    @property
+    def own_tier(self) -> int:
+        """The last of `tiers` that an edge's own source may see."""
+        if self.horizon == "all":
+            return 2
+        return min(self.horizon + 1, 2)
+
     @cached_property
     def tiers(self) -> tuple[Tensor, Tensor, Tensor]:
         """Everything about each edge (u, v), in three [E, *] tiers: known; seen when u is in view; seen when v is."""

@@ -4,11 +4,10 @@ import torch
 from torch import nn
 
 from dagplan.core.errors import InputError, check_range
-from dagplan.encoders import Encoding, register_encoder
+from dagplan.encoders.base import Encoding
 from dagplan.encoders.observation import Layout, Observation
 
 
-@register_encoder("table")
 class Table(nn.Module):
     """Ignores every feature. `edges` is the most that a graph may have."""
 

@@ -15,9 +15,11 @@ from dagplan.evaluation.baselines import random_rewards
 WORST = 10  # graphs kept for the table
 FIRST = 1  # graphs kept to draw as ordinary cases
 
+Measures = dict[str, dict[str, np.ndarray]]  # by policy: "reward" [G], and the task's own
+
 
 class Measurer(Protocol):
-    """The part of a task's rules that adds figures of its own."""
+    """The part of a task that adds figures of its own."""
 
     def measure(self, graphs: Packed, paths: Paths) -> dict[str, np.ndarray]: ...
 
@@ -39,12 +41,12 @@ class Example(NamedTuple):
 class Results(NamedTuple):
     """How "model", "optimum" and the baselines did on G graphs. Where there is no optimum its rewards are NaN."""
 
-    measures: dict[str, dict[str, np.ndarray]]  # by policy: "reward" [G], and the task's own
+    measures: Measures
     paths: Callable[[int], dict[str, Any]]  # of one graph, for an `Example`
 
     @staticmethod
-    def of(graphs: Packed, paths: Mapping[str, Paths], rules: Measurer) -> "Results":
-        measures = {name: rules.measure(graphs, p) | {"reward": path_rewards(graphs, p)} for name, p in paths.items()}
+    def of(graphs: Packed, paths: Mapping[str, Paths], task: Measurer) -> "Results":
+        measures = {name: task.measure(graphs, p) | {"reward": path_rewards(graphs, p)} for name, p in paths.items()}
 
         def own(g: int) -> dict[str, Paths]:
             return {
@@ -64,14 +66,12 @@ def _shortfall(rewards: Mapping[str, Any]) -> Any:
 class Tally:
     """The results on some graphs. Tallies from several processes join into exactly what one would have got."""
 
-    order: list[tuple[int, int]] = field(default_factory=list)  # (batch, rank) of each part
-    parts: list[dict[str, dict[str, np.ndarray]]] = field(default_factory=list)  # policy, then measure
+    parts: dict[tuple[int, int], Measures] = field(default_factory=dict)  # by (batch, rank)
     worst: list[Example] = field(default_factory=list)
     first: list[Example] = field(default_factory=list)
 
     def add(self, order: tuple[int, int], graphs: Packed, results: Results) -> None:
-        self.order.append(order)
-        self.parts.append(results.measures)
+        self.parts[order] = results.measures
         rewards = {name: measures["reward"] for name, measures in results.measures.items()}
 
         def example(g: int) -> Example:
@@ -99,14 +99,14 @@ class Report:
     first: list[Example]
 
     @staticmethod
-    def of(tallies: Sequence[Tally], rules: Measurer) -> "Report":
-        ordered = sorted((pair for t in tallies for pair in zip(t.order, t.parts, strict=True)), key=lambda p: p[0])
-        parts = [part for _, part in ordered]
+    def of(tallies: Sequence[Tally], task: Measurer) -> "Report":
+        by_order = {order: part for tally in tallies for order, part in tally.parts.items()}
+        parts = [by_order[order] for order in sorted(by_order)]
         names = ["model", *(name for name in parts[0] if name not in ("model", "optimum")), "optimum"]
         measures = {
             name: {key: np.concatenate([part[name][key] for part in parts]) for key in parts[0][name]} for name in names
         }
-        statistics = {name: rules.summarise(measures[name]) for name in names if name != "random"}
+        statistics = {name: task.summarise(measures[name]) for name in names if name != "random"}
         worst = _worst([example for tally in tallies for example in tally.worst])
         return Report(
             worst[0].graph.schema.sense or "reward",
@@ -131,14 +131,16 @@ class Report:
 
     def headline(self) -> str:
         scores = self.scores()
-        return (
-            f"relative regret {scores['relative_regret']:.2%}" if self.has_optimum else f"reward {scores['reward']:.4g}"
-        )
+        if self.has_optimum:
+            return f"relative regret {scores['relative_regret']:.2%}"
+        return f"reward {scores['reward']:.4g}"
 
     def scores(self, policy: str = "model") -> dict[str, float]:
         """Means over graphs. What is undefined is NaN."""
-        reward, optimum = self.rewards[policy], self.rewards["optimum"]
-        regret, size = np.maximum(optimum - reward, 0.0), np.abs(optimum).sum()
+        reward = self.rewards[policy]
+        optimum = self.rewards["optimum"]
+        regret = np.maximum(optimum - reward, 0.0)
+        size = np.abs(optimum).sum()
         comparable = self.has_optimum and policy != "random"  # "random" is an expectation, not a path.
         return {
             "reward": float(reward.mean()),
@@ -148,21 +150,28 @@ class Report:
             "optimal_share": float((regret <= 1e-9 * np.abs(optimum)).mean()) if comparable else math.nan,
         }
 
-    def scalars(self) -> dict[str, float]:
-        """What is logged."""
-        baselines = {f"baseline_{name}": float(self.rewards[name].mean()) for name in self.baselines}
-        scores = self.scores() if self.has_optimum else {"reward": self.scores()["reward"]}
-        return scores | baselines | self.statistics.get("model", {})
+    def scalars(self, split: str) -> dict[str, float]:
+        """What is logged, each under "split/name"."""
+        scalars = self.scores()
+        if not self.has_optimum:
+            scalars = {"reward": scalars["reward"]}
+        scalars |= {f"baseline_{name}": self.rewards[name].mean() for name in self.baselines}
+        scalars |= self.statistics.get("model", {})
+        return {f"{split}/{name}": float(value) for name, value in scalars.items()}
 
     def summary(self) -> dict[str, Any]:
         """The metrics file's contents. What is undefined is None."""
         summary: dict[str, Any] = {"graphs": len(self.rewards["model"]), **self.scores(), "sense": self.sense}
         for key, score in (("baselines", "reward"), ("baseline_relative_regret", "relative_regret")):
             summary[key] = {name: self.scores(name)[score] for name in self.baselines}
-        return _defined(summary | ({"statistics": self.statistics} if self.statistics else {}))
+        if self.statistics:
+            summary["statistics"] = self.statistics
+        return _defined(summary)
 
 
 def _defined(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _defined(item) for key, item in value.items()}
-    return (float(value) if math.isfinite(value) else None) if isinstance(value, float | np.floating) else value
+    if not isinstance(value, float | np.floating):
+        return value
+    return float(value) if math.isfinite(value) else None

@@ -1,1 +1,5 @@
-"""OASS: the loss, and the LightningModule that trains with it."""
+"""OASS: the loss, and the learning rule that trains with it."""
+
+from dagplan.core.registry import METHODS
+
+METHODS.ship("oass", "dagplan.oass.module:OASS")

@@ -1,38 +1,57 @@
-"""The checkpoint format, and reading and writing it safely."""
+"""The checkpoint format: tensors and plain data, with a header under "dagplan"."""
 
 import io
 import os
+import zipfile
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from dagplan.core.catalogue import check_hash, find_checkpoint
 from dagplan.core.errors import InputError
 from dagplan.core.files import atomic_path
 from dagplan.core.schema import LEVELS, Column, Schema
+from dagplan.core.spec import Spec
 from dagplan.core.view import View
-from dagplan.zoo.cards import check_hash, find_checkpoint
+from dagplan.policy.migrations import MIGRATIONS
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+Checkpoint = dict[str, Any]
 
 
-def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A checkpoint from a file or the zoo, as tensors and plain data. Nothing that it names is imported or run."""
+def read_checkpoint(path: str | os.PathLike[str], map_location: Any = "cpu") -> Checkpoint:
+    """A checkpoint from a file or the zoo, in today's format. Nothing that it names is imported or run."""
     path = find_checkpoint(path)
-    check_hash(path, contents := path.read_bytes())
+    return upgraded(_read_plain(path, map_location), str(path))
+
+
+def _read_plain(path: Path, map_location: Any = "cpu") -> Any:
+    """Any file of `torch.save` that is undamaged and holds only tensors and plain data."""
+    contents = path.read_bytes()
+    check_hash(path, contents)
     try:
-        checkpoint = torch.load(io.BytesIO(contents), map_location="cpu", weights_only=True)
+        if zipfile.ZipFile(io.BytesIO(contents)).testzip() is None:  # torch writes checksums, and never checks them.
+            return torch.load(io.BytesIO(contents), map_location=map_location, weights_only=True)
     except Exception:  # torch raises half a dozen types for a damaged file.
-        raise InputError(
-            f"{path} is not a dagplan checkpoint: it is truncated or damaged, or holds more than plain data."
-        ) from None
-    check_format(checkpoint, str(path))
-    return checkpoint
+        pass
+    raise InputError(f"{path} is not a dagplan checkpoint: it is truncated or damaged, or holds more than plain data.")
 
 
-def check_format(checkpoint: Any, name: str) -> None:
+def write_checkpoint(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> None:
+    """The file appears whole or not at all."""
+    contents = io.BytesIO()  # Writing to a file itself, torch would hide a full disk behind an error of its own.
+    torch.save(checkpoint, contents)
+    with atomic_path(path) as partial:
+        partial.write_bytes(contents.getbuffer())
+
+
+def upgraded(checkpoint: Any, name: str) -> Checkpoint:
+    """The checkpoint, checked and migrated in place. `name` is how messages refer to it."""
     header = checkpoint.get("dagplan") if isinstance(checkpoint, dict) else None
     if not isinstance(header, dict) or not isinstance(header.get("format_version"), int):
         raise InputError(f"{name} is not a dagplan checkpoint: another program wrote it.")
@@ -42,54 +61,55 @@ def check_format(checkpoint: Any, name: str) -> None:
             f"{FORMAT_VERSION}. Upgrade dagplan."
         )
     needed = {"state_dict": checkpoint, "hyper_parameters": checkpoint, "columns": header, "view": header}
-    if lacking := [key for key, holder in needed.items() if not isinstance(holder.get(key), dict)]:
-        raise InputError(f"{name} is a damaged checkpoint: it has no {lacking[0]}.")
+    for key, holder in needed.items():
+        if not isinstance(holder.get(key), dict):
+            raise InputError(f"{name} is a damaged checkpoint: it has no {key}.")
+    try:
+        for version in range(header["format_version"], FORMAT_VERSION):
+            MIGRATIONS[version](checkpoint)
+            header["format_version"] = version + 1
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{name} is a damaged checkpoint ({error!r}).") from None
+    return checkpoint
 
 
-def check_resumable(checkpoint: dict[str, Any]) -> None:
+def check_resumable(checkpoint: Checkpoint) -> None:
     if "optimizer_states" not in checkpoint:
         raise InputError("This checkpoint holds a model and no run to resume. To fine-tune it, use --pretrained.")
 
 
-def write_header(model: str, schema: Schema, view: View) -> dict[str, Any]:
-    """The checkpoint's "dagplan" entry: what, with the hyperparameters, is needed to rebuild the network."""
+def write_spec(spec: Spec) -> dict[str, Any]:
+    """The part of the header that, with the hyperparameters, rebuilds the policy."""
     return {
-        "format_version": FORMAT_VERSION,
-        "model": model,
-        "sense": schema.sense,
-        "columns": {lv: [{"name": c.name, "categories": c.categories} for c in schema.columns(lv)] for lv in LEVELS},
-        "view": {"horizon": view.horizon, "known": list(view.known)},
+        "sense": spec.schema.sense,
+        "columns": {level: [asdict(column) for column in spec.schema.columns(level)] for level in LEVELS},
+        "view": {"horizon": spec.view.horizon, "known": list(spec.view.known)},
+        "encoder": spec.encoder,
+        "world": spec.world,
+        "aliases": plain(spec.aliases),
+        "memory": {name: torch.tensor(values) for name, values in spec.memory.items()},
     }
 
 
-def read_header(header: dict[str, Any]) -> tuple[Schema, View]:
-    def column(name: str, categories: list[str] | None) -> Column:
-        return Column(name, None if categories is None else tuple(categories))
-
+def read_spec(header: Mapping[str, Any]) -> Spec:
     try:
-        columns = {level: tuple(column(**entry) for entry in header["columns"][level]) for level in LEVELS}
-        return Schema(**columns, sense=header["sense"]), View(header["view"]["horizon"], tuple(header["view"]["known"]))
-    except (KeyError, TypeError) as error:
+        columns = {level: tuple(_column(**entry) for entry in header["columns"][level]) for level in LEVELS}
+        return Spec(
+            Schema(**columns, sense=header["sense"]),
+            View(header["view"]["horizon"], tuple(header["view"]["known"])),
+            header["encoder"],
+            header["world"],
+            {str(ours): str(theirs) for ours, theirs in header["aliases"].items()},
+            {name: values.numpy(force=True) for name, values in header["memory"].items()},
+        )
+    except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"The checkpoint's description of its columns is damaged ({error}).") from None
 
 
-def read_columns(header: dict[str, Any]) -> dict[str, str]:
-    """The mapping of column names that the model was trained with."""
-    columns = header.get("data", {}).get("columns")
-    return {str(ours): str(theirs) for ours, theirs in columns.items()} if isinstance(columns, dict) else {}
-
-
-class SafeCheckpointIO(TorchCheckpointIO):
-    """Lightning's own saving is not atomic across file systems, and its loading unpickles what URLs point to."""
-
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        if "://" in str(path):  # Object stores replace a file whole.
-            return super().save_checkpoint(checkpoint, path, storage_options)
-        with atomic_path(path) as partial, partial.open("wb") as file:
-            torch.save(checkpoint, file)
-
-    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return read_checkpoint(path)
+def _column(name: str, categories: list[str] | None, raw: bool) -> Column:
+    if categories is None:
+        return Column(name, raw=raw)
+    return Column(name, tuple(categories), raw)
 
 
 def plain(value: Any) -> Any:

@@ -13,9 +13,10 @@ from torch import Tensor, nn
 
 from dagplan.core.errors import InputError, listing
 from dagplan.core.packed import Packed
-from dagplan.core.schema import LEVELS, Column, Schema
+from dagplan.core.schema import LEVELS, Schema
+from dagplan.core.spec import Spec
 from dagplan.encoders.observation import Channel, Observer, own_features
-from dagplan.prices.columns import RAW
+from dagplan.policy.base import Policy
 
 FURTHEST = 6.0  # standard deviations between a column's new median and its old mean
 WIDEST = 15.0  # the factor by which a column's spread, or the cost of a wrong turn, may change
@@ -40,7 +41,7 @@ class Weights(NamedTuple):
 def merged_schema(old: Schema, new: Schema) -> Schema:
     """`new`, with the columns that `old` has first, in its order and spelling and with its categories too."""
     if bool(old.step) != bool(new.step):
-        raise InputError("A model of price series and a model of other graphs cannot be fine-tuned into each other.")
+        raise InputError("A model of time series and a model of other graphs cannot be fine-tuned into each other.")
     levels = {}
     for level in LEVELS:
         given, kept = {column.name.lower(): column for column in new.columns(level)}, []
@@ -51,7 +52,7 @@ def merged_schema(old: Schema, new: Schema) -> Schema:
                 kind = "numbers" if column.categories is None else "categories (see the option categorical)"
                 raise InputError(f"The model reads column {column.name!r} as {kind}, but these graphs differ.")
             labels = column.categories and tuple(dict.fromkeys(column.categories + (twin.categories or ())))
-            kept.append(Column(column.name, labels or twin.categories))
+            kept.append(replace(column, categories=labels or twin.categories))
         levels[level] = (*kept, *given.values())
     merged = replace(new, **levels)  # type: ignore[arg-type]
     if old.names and not set(old.names) & set(merged.names):
@@ -86,7 +87,11 @@ def far_column(observer: Observer, sample: Packed) -> str | None:
     """A sentence about the first column that lies far outside the observer's scaling, if one does."""
     for (level, name), (scaler, i) in observer.numbers().items():
         names = [column.name.lower() for column in sample.schema.columns(level)]
-        if name.lower() not in names or name.startswith(RAW) or not scaler.gain[i]:
+        if (
+            name.lower() not in names
+            or sample.schema.columns(level)[names.index(name.lower())].raw
+            or not scaler.gain[i]
+        ):
             continue
         values = own_features(sample, level)[:, names.index(name.lower())].astype(np.float64)
         if not len(values := values[~np.isnan(values)]):
@@ -113,8 +118,11 @@ def idle_channels(observer: Observer) -> set[tuple[str, Hashable]]:
     }
 
 
-def transplant(old: Weights, new: Weights, woken: set[tuple[str, Hashable]]) -> None:
-    """Fill `new` from `old`. The `woken` channels start at zero as new ones do. Call it with gradients off."""
+def transplant(source: Policy, target: Policy) -> None:
+    """Fill the weights of `target` from those of `source`. Call it with gradients off."""
+    old = Weights.of(source)
+    new = Weights.of(target)
+    untrained = idle_channels(source.observer) - idle_channels(target.observer)  # They start at zero, as new ones do.
     layers = {key.rpartition(".")[0] for key in (*old.labels, *new.labels)}
     familiar = {label for labels in old.labels.values() for label in labels}
     for key in {**old.tensors, **new.tensors}:
@@ -133,7 +141,7 @@ def transplant(old: Weights, new: Weights, woken: set[tuple[str, Hashable]]) -> 
             place = {label: j for j, label in enumerate(old.labels[key])}
             after.zero_()
             for i, label in enumerate(new.labels[key]):
-                if label in place and not (isinstance(label, Channel) and (label.column, label.part) in woken):
+                if label in place and not (isinstance(label, Channel) and (label.column, label.part) in untrained):
                     after.select(axis, i).copy_(before.select(axis, place[label]))
         elif before.shape == after.shape:
             after.copy_(before)
@@ -157,22 +165,31 @@ class Changes(NamedTuple):
     dropped: list[str]
 
     @staticmethod
-    def between(old: Observer, new: Observer) -> "Changes":
-        before, after = (
-            {(level, c.name): seen.view.knows(level, c.name) for level in LEVELS for c in seen.schema.columns(level)}
-            for seen in (old, new)
-        )
-        return Changes(
-            [key[1] for key in after if before.get(key) == after[key]],
-            [key[1] for key in after if key not in before],
-            [key[1] for key in after if before.get(key, after[key]) != after[key]],
-            [key[1] for key in before if key not in after],
-        )
+    def between(old: Spec, new: Spec) -> "Changes":
+        before = _known_by_column(old)
+        after = _known_by_column(new)
+        changes = Changes([], [], [], [name for level, name in before if (level, name) not in after])
+        for (level, name), known in after.items():
+            if (level, name) not in before:
+                changes.added.append(name)
+            elif before[level, name] != known:
+                changes.moved.append(name)
+            else:
+                changes.kept.append(name)
+        return changes
 
     def lines(self) -> list[str]:
-        titles = ("kept", "added, at zero weight", "moved between known and local", "dropped")
-        return [
-            f"  {title}: {listing([name for name in names if not name.startswith(RAW)]) or 'none'}"
-            for title, names in zip(titles, self, strict=True)
-            if names or names is not self.moved
-        ]
+        lines = [f"  kept: {listing(self.kept) or 'none'}", f"  added, at zero weight: {listing(self.added) or 'none'}"]
+        if self.moved:
+            lines.append(f"  moved between known and local: {listing(self.moved)}")
+        return [*lines, f"  dropped: {listing(self.dropped) or 'none'}"]
+
+
+def _known_by_column(spec: Spec) -> dict[tuple[str, str], bool]:
+    """Whether each column that a network reads, by (level, name), is known."""
+    return {
+        (level, column.name): spec.view.knows(level, column.name)
+        for level in LEVELS
+        for column in spec.schema.columns(level)
+        if not column.raw
+    }

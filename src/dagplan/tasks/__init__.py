@@ -4,5 +4,6 @@ from dagplan.core.registry import TASKS
 
 TASKS.ship("grid", "dagplan.tasks.grid:Grid")
 TASKS.ship("random", "dagplan.tasks.random:RandomDAGs")
+TASKS.ship("tables", "dagplan.tasks.tables:Tables")
 
 register_task = TASKS.register

@@ -1,20 +1,25 @@
-"""What a task is: a frozen dataclass whose fields are its `--data.*` options."""
+"""What a task is: a frozen dataclass whose fields are its `--data.*` options, and which yields graphs."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from dagplan.core.errors import check_range
 from dagplan.core.packed import Packed
-from dagplan.core.paths import Paths, visited
+from dagplan.core.paths import Paths, best_paths, visited
 from dagplan.core.schema import SPLITS, Schema
-from dagplan.core.sources import Dataset, Graphs, Positions, in_chunks
+from dagplan.core.sources import Dataset, Graphs
+from dagplan.core.spec import Spec
 from dagplan.core.view import View
+from dagplan.evaluation.baselines import regression_paths
+from dagplan.evaluation.report import Results
 from dagplan.tables.write import paths_table
+from dagplan.tasks.generated import Generated
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -22,19 +27,86 @@ if TYPE_CHECKING:
 MOST_LISTED_NODES = 50
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rules:
-    """How graphs are scored, drawn and written out. These defaults suit any graph; a task overrides what it can."""
+class Need(NamedTuple):
+    """What a task's graphs are wanted for."""
 
+    stage: str = "predict"  # "fit", "validate", "test" or "predict"
+    model: Spec | None = None  # of the model, if it is trained
+
+
+class Chooser(Protocol):
+    """What a task needs of a policy in order to score it."""
+
+    spec: Spec
+
+    def choose(self, graphs: Packed) -> Paths: ...
+
+    def estimates(self, graphs: Packed) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseTask:
+    """Graphs from any source, and how they are scored, drawn and written out. The defaults suit any graph."""
+
+    encoder: ClassVar[str | None] = None  # what `encoder="auto"` means; by default "gnn", or "series" for a time series
+    world: ClassVar[str] = "dag"  # the world model with which VPN plans
     played: ClassVar[bool] = False  # whether a graph is the board of a game, and not a set of paths to choose from
+    file_options: ClassVar[tuple[str, ...]] = ()  # options that describe one file, such as the names of its columns
+    key_options: ClassVar[tuple[str, ...]] = ()  # those of them that, given anew, show that the file is another
+
+    # Graphs
+
+    def load(self) -> Dataset:
+        """The splits and the view."""
+        raise NotImplementedError
+
+    def load_for(self, need: Need) -> Dataset:
+        """Override this and `can_reuse` in place of `load` if the graphs depend on the stage or the trained model."""
+        return self.load()
+
+    def can_reuse(self, dataset: Dataset, loaded_for: Need, need: Need) -> bool:
+        """Whether what was loaded for one need serves another."""
+        return True
+
+    def curriculum(self, graphs: Packed, progress: float) -> Packed:
+        """A training batch as it should be when this share of training is done. Evaluation never passes here."""
+        return graphs
+
+    def spec(self, dataset: Dataset, schema: Schema, view: View) -> Spec:
+        """What a policy that trains on `dataset` is built for."""
+        general = "series" if schema.step else "gnn"
+        return Spec(schema, view, self.encoder or general, self.world, memory=dataset.memory)
 
     def describe(self) -> list[str] | None:
         """Lines that say what a policy sees, where a list of the columns would not."""
         return None
 
-    def curriculum(self, graphs: Packed, progress: float) -> Packed:
-        """A training batch as it should be when this share of training is done. Evaluation never passes here."""
-        return graphs
+    # Options
+
+    def settings(self) -> dict[str, Any]:
+        """The options that a checkpoint keeps, so that a later command need not repeat them."""
+        options = {field.name: getattr(self, field.name) for field in fields(self)}
+        if isinstance(options.get("path"), str | os.PathLike):
+            options["path"] = Path(options["path"]).expanduser().resolve()
+        return options
+
+    @classmethod
+    def still_apply(cls, stored: Mapping[str, Any], stated: Collection[str], fine_tuning: bool) -> dict[str, Any]:
+        """Those of a checkpoint's `settings` that hold for a command that states these options itself."""
+        has_file = "path" in stated or stored.get("path") is not None
+        if has_file and not set(stated) & set(cls.key_options):
+            return dict(stored)
+        return {name: value for name, value in stored.items() if name not in cls.file_options}
+
+    # Scores
+
+    def evaluate(self, policy: Chooser, graphs: Packed) -> Results:
+        """The policy beside the baselines and the optimum."""
+        paths = {"model": policy.choose(graphs), "optimum": best_paths(graphs)}
+        if not graphs.schema.step:  # The regressions read no time series.
+            paths |= regression_paths(graphs, policy.estimates(graphs), policy.spec.view.horizon)
+        paths |= self.baselines(graphs)
+        return Results.of(graphs, paths, self)
 
     def baselines(self, graphs: Packed) -> dict[str, Paths]:
         """The task's own simple rules, by name. They must obey the view."""
@@ -48,10 +120,23 @@ class Rules:
         """One policy's extra figures for a split, from what `measure` gave and "reward" [G]. NaN is undefined."""
         return {}
 
+    # Output
+
+    def predict(self, policy: Chooser, graphs: Packed) -> pa.Table:
+        """The rows that `dagplan predict` writes."""
+        return self.table(graphs, policy.choose(graphs))
+
+    def table(self, graphs: Packed, paths: Paths) -> pa.Table:
+        """These paths as rows."""
+        return paths_table(graphs, paths)
+
     def route(self, graph: Packed, path: Paths) -> list[str]:
         """The first nodes of one graph's path, for the table of the worst graphs."""
         nodes = visited(graph, path).node
-        return graph.node_names(nodes[:MOST_LISTED_NODES]).to_pylist() + ["…"] * (len(nodes) > MOST_LISTED_NODES)
+        names = graph.node_names(nodes[:MOST_LISTED_NODES]).to_pylist()
+        if len(nodes) > MOST_LISTED_NODES:
+            names.append("…")
+        return names
 
     def draw(self, figure: "Figure", graph: Packed, paths: Mapping[str, Paths]) -> None:
         """Draw one graph with the paths of "model", "optimum" and the baselines."""
@@ -65,13 +150,9 @@ class Rules:
 
         draw_regrets(figure, rewards)
 
-    def table(self, graphs: Packed, paths: Paths) -> pa.Table:
-        """The rows that `predict` writes."""
-        return paths_table(graphs, paths)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Task(Rules):
+class Task(BaseTask):
     """A family of generated graphs.
 
     Args:
@@ -96,38 +177,16 @@ class Task(Rules):
     def view(self) -> View:
         raise NotImplementedError
 
-    def generate(self, generators: Sequence[np.random.Generator]) -> Packed:
-        """One graph from each generator."""
+    def generate(self, generators: Sequence[np.random.Generator]) -> Any:
+        """One graph from each generator: a list of `DAG`s or, which is quicker, one `Packed`."""
         raise NotImplementedError
 
     def load(self) -> Dataset:
-        """The splits. A task that also reads files has a `path` field and overrides this."""
-        splits: dict[str, Graphs] = {name: Generated(self, name, getattr(self, f"{name}_graphs")) for name in SPLITS}
-        for name in ("val",) if self.endless else ("train", "val"):
-            # These are passed over many times, so keep them if they are small enough to come in one piece.
-            first = next(in_chunks(splits[name]), None)
-            if first and len(splits[name]) * (first.edge_ptr[-1] + 1) < 5_000_000:
-                splits[name] = splits[name].take(np.arange(len(splits[name])))
+        """A task that also reads files has a `path` field and overrides this."""
+        generated = {split: Generated(self, split, getattr(self, f"{split}_graphs")) for split in SPLITS}
+        splits: dict[str, Graphs] = {**generated, "all": generated["test"]}
+        splits["val"] = generated["val"].kept_if_small()
+        if not self.endless:
+            splits["train"] = generated["train"].kept_if_small()
         view = View.of(splits["train"].schema, self.view.horizon, self.view.known)
-        return Dataset(splits | {"all": splits["test"]}, view, (f"Generated with seed {self.seed}.",), self.endless)
-
-
-@dataclass(frozen=True, eq=False)
-class Generated:
-    """A split of a task, made on demand."""
-
-    task: Task
-    split: str
-    size: int
-
-    @cached_property
-    def schema(self) -> Schema:
-        return self.take([0]).schema
-
-    def __len__(self) -> int:
-        return self.size
-
-    def take(self, graphs: Positions) -> Packed:
-        split = SPLITS.index(self.split)
-        made = self.task.generate([np.random.default_rng([self.task.seed, split, graph, 1]) for graph in graphs])
-        return replace(made, graph_name=pa.array([f"{self.split}-{graph}" for graph in graphs], pa.large_string()))
+        return Dataset(splits, view, (f"Generated with seed {self.seed}.",), self.endless)

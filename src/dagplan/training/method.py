@@ -1,293 +1,176 @@
-"""What every model shares: sizing itself to the data, planning, scoring, and checkpoints."""
+"""A learning rule is a policy and a loss. This class adds the clock and the optimiser."""
 
-import inspect
-import os
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-import lightning as L
 import numpy as np
-import pyarrow as pa
 import torch
-from lightning.pytorch.plugins.io import TorchCheckpointIO
-from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import Tensor
 
-from dagplan.core.errors import InputError, check_choice, listing
-from dagplan.core.packed import Packed
-from dagplan.core.paths import Paths, best_paths, follow, path_rewards
-from dagplan.core.schema import Schema
-from dagplan.core.view import View
-from dagplan.data.base import DataModule
-from dagplan.encoders.observation import Layout, Observation, Observer, training_schema
-from dagplan.encoders.regression import Examples, LinearRewards
-from dagplan.evaluation.baselines import regression_paths
-from dagplan.evaluation.report import Report, Results, Tally
-from dagplan.graph.attributes import array
+from dagplan.core.errors import InputError, check_range
+from dagplan.core.registry import METHODS
+from dagplan.core.spec import Spec
 from dagplan.graph.dag import DAG, to_packed
-from dagplan.graph.solve import Path, choose_paths
-from dagplan.policy import checkpoint as checkpoints
-from dagplan.policy import finetuning
-from dagplan.training.distributed import gather
+from dagplan.policy.base import Policy
+from dagplan.policy.checkpoint import plain
+from dagplan.policy.encoder_policy import EncoderPolicy
+from dagplan.training import optimizers
+from dagplan.training.clock import Clock
+from dagplan.training.module import PolicyModule
+
+FULL_RATE_PASSES = 12  # Fine-tuning that passes over its graphs more often slows down in proportion, or it overfits.
+
+Rule = TypeVar("Rule", bound="type[Method]")
 
 
-class Policy(L.LightningModule):
-    """A subclass makes its networks in `build_networks`, scores edges in `scores`, and adds its learning rule."""
+class Method(PolicyModule):
+    """The base of every learning rule. A subclass defines `loss`, and may bring its own network in `build_policy`.
 
-    kind: ClassVar[str]  # the name by which a checkpoint asks for this class
-    can_play: ClassVar[bool] = False  # whether it suits a task whose `Rules.played` is true
+    Args:
+        encoder: The name of one that ships or that you have registered, or "auto" for the one that suits the task.
+        width: Size of the hidden states.
+        encoder_options: Further arguments for the encoder.
+        learning_rate: The peak of the schedule.
+        weight_decay: Of the weight matrices.
+        optimizer: The name of a class in torch.optim.
+        optimizer_options: Its further arguments.
+        schedule: "cosine" (with a warm-up), "constant", or the name of a class in torch.optim.lr_scheduler.
+        schedule_options: That class's further arguments. It moves at every step of the optimiser.
+    """
 
-    def __init__(self) -> None:
+    def __init__(
+        self,
+        encoder: str = "auto",
+        width: int = 32,
+        encoder_options: Mapping[str, Any] | None = None,
+        learning_rate: float = 0.005,
+        weight_decay: float = 0.01,
+        optimizer: str = "AdamW",
+        optimizer_options: Mapping[str, Any] | None = None,
+        schedule: str = "cosine",
+        schedule_options: Mapping[str, Any] | None = None,
+    ) -> None:
         super().__init__()
-        self.built = False
-        self.freeze_encoder = False  # whether `fit` leaves the encoder's weights as they are
-        self.refit_scaling = False  # whether the next `fit` scales a trained model to its data again
-        self.columns: dict[str, str] = {}  # our names for the columns of the tables that it was trained on
-        self.changes: list[str] = []  # which columns fine-tuning kept, added and dropped
-        self.at_home = False  # whether it is being fine-tuned on the columns and the scaling that it knows
-        self._adapted_to: object = None
-        self.report: Report | None = None  # from the latest validation or test
-        self._tally = Tally()
+        if not isinstance(encoder, str):
+            raise InputError("encoder must be a name. Give your own encoder one with dagplan.register_encoder.")
+        check_range(1, 4096, width=width)
+        check_range(0, learning_rate=learning_rate, weight_decay=weight_decay)
+        optimizers.check_names(optimizer, schedule, schedule_options)
+        self.save_hyperparameters()  # It takes a subclass's arguments too.
+        self.hparams.update(plain(self.hparams))
+        self._loss = torch.zeros(())
 
-    def build_networks(self, layout: Layout) -> None:
+    def build_policy(self, spec: Spec) -> Policy:
+        options = self.hparams
+        return EncoderPolicy(spec, options["encoder"], options["width"], options["encoder_options"] or {})
+
+    def loss(self, batch: DAG) -> Tensor:
+        """Summed over the graphs of `batch`. Divide rewards by `self.policy.reward_scale`, so that no unit matters."""
         raise NotImplementedError
 
-    def prime(self, examples: Examples) -> None:
-        """Set starting weights from training data."""
-
-    def scores(self, graphs: Packed) -> Tensor:
-        """[E] logits: the policy at a node is their softmax over its out-edges."""
-        raise NotImplementedError
+    # The clock
 
     @property
-    def schema(self) -> Schema:
-        """The columns that the model reads."""
-        return self._observer().schema
+    def clock(self) -> Clock:
+        clock = self.data.clock
+        assert isinstance(clock, Clock)
+        return clock
 
     @property
-    def view(self) -> View:
-        return self._observer().view
-
-    def _observer(self) -> Observer:
-        if not self.built:
-            raise InputError("This model is not trained yet. Fit it, or load one with dagplan.load_pretrained.")
-        return self.observer
-
-    def observe(self, graphs: Packed) -> Observation:
-        return self._observer()(graphs)
-
-    def scaled_rewards(self, graphs: Packed) -> Tensor:
-        """[E] in units of `reward_scale`. They are for losses; no network takes them."""
-        return torch.from_numpy(graphs.reward / self.observer.reward_scale.item()).float().to(self.device)
-
-    def forward(self, batch: DAG) -> Tensor:
-        """One logit for each column of `batch.edge_index`."""
-        return self.scores(to_packed(batch, names=False))
-
-    # Planning
-
-    def plan(
-        self, dags: Any, *, columns: Mapping[str, str] | None = None, sample: bool = False, seed: int | None = None
-    ) -> list[Path]:
-        """A path through each of `dags`, which need no rewards and may be anything that `dagplan.solve` takes.
-
-        It takes the best-scored edge at each node or, with `sample`, draws one from the policy. `columns` maps our
-        names to yours; by default the mapping from training applies, wherever its columns are present.
-        """
-        rng = np.random.default_rng(seed) if sample else None
-        aliases, training = self.columns if columns is None else {}, self.training
-        try:
-            if training:
-                self.eval()
-            with torch.inference_mode():
-                return choose_paths(dags, lambda graphs: self.choose(graphs, rng), columns, self.schema, aliases)
-        finally:
-            if training:
-                self.train()
-
-    def choose(self, graphs: Packed, rng: np.random.Generator | None = None) -> Paths:
-        scores = array(self.scores(graphs))
-        if (faulty := np.isnan(scores) | (scores == np.inf)).any():
-            graph = np.searchsorted(graphs.edge_ptr, faulty.argmax(), "right") - 1
-            raise InputError(
-                f"The model's scores are not finite on graph {listing([graphs.graph_names()[graph].as_py()])}: "
-                "its features are far outside those seen in training, or training has diverged."
-            )
-        return follow(graphs, scores if rng is None else scores + rng.gumbel(size=len(scores)))
-
-    # Sizing to the data
-
-    @property
-    def data(self) -> DataModule:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, DataModule):
-            raise InputError("Give the Trainer a GraphDataModule or a TaskDataModule: it states what a policy may see.")
-        return data
+    def progress(self) -> float:
+        """The share of training that is done, from 0 to 1."""
+        return self.clock.progress_at(self.clock.position)
 
     def setup(self, stage: str) -> None:
-        if type(self.trainer.strategy.checkpoint_io) is TorchCheckpointIO:
-            self.trainer.strategy.checkpoint_io = checkpoints.SafeCheckpointIO()
+        super().setup(stage)
         if stage == "fit":
-            self.adapt(self.data)
-            self.train()
-        elif self.built:
-            graphs = self.data.graphs(self.data.split_for(stage))
-            if doubt := finetuning.far_column(self.observer, graphs.take(np.arange(min(len(graphs), 16)))):
-                rank_zero_warn(f"{doubt} If its units differ, the paths will be poor.")
-
-    def configure_model(self) -> None:
-        for name, module in self.named_modules():
-            if self.freeze_encoder and name.rpartition(".")[2] in ("encoder", "encode"):
-                module.requires_grad_(False)
-
-    def adapt(self, data: DataModule) -> None:
-        """Size and scale a new model to the training graphs, or carry a trained one over to them."""
-        sample, view = data.training_sample(), data.training_view()
-        if self._adapted_to is data.reading_token:
-            return
-
-        def examples() -> Iterator[tuple[Observation, Tensor]]:
-            return ((self.observe(chunk), self.scaled_rewards(chunk)) for chunk in sample.chunks(20_000))
-
-        with torch.no_grad():
-            if self.built:
-                changes = self._carry_over(sample, view)
-                # Estimates that have lost an input, or that point the wrong way, are worse than none.
-                misled = sum((self.baseline(seen)[:, -1] @ reward).item() for seen, reward in examples()) < 0
-                afresh = self.refit_scaling or misled or bool(changes.moved or changes.dropped)
-                self.at_home, self.changes = not (afresh or changes.added), changes.lines()
-                if afresh and not self.schema.step:
-                    self.changes.append("  The reward estimates start again, from least squares on these graphs.")
-                rank_zero_info("\n".join(["Fine-tuning. The model's columns:", *self.changes]))
-            else:
-                self.build(training_schema(sample), view)
-                self.observer.fit(sample)
-                afresh = True
-            if afresh:
-                self.prime(examples())
-            self.baseline.fit(examples())
-        self.refit_scaling, self._adapted_to = False, data.reading_token
-        self.columns = dict(data.settings().get("columns") or {})
-        rank_zero_info("\n".join(data.describe(self.view)))
-
-    def _carry_over(self, sample: Packed, view: View) -> finetuning.Changes:
-        old, modules, weights = self.observer, dict(self._modules), finetuning.Weights.of(self)
-        schema = finetuning.merged_schema(old.schema, training_schema(sample))
-        try:
-            self.build(schema, View.of(schema, view.horizon, view.known))
-            self.observer.fit(sample)
-            if not self.refit_scaling:
-                finetuning.keep_scaling(old, self.observer, sample)
-            woken = finetuning.idle_channels(old) - finetuning.idle_channels(self.observer)
-            finetuning.transplant(weights, finetuning.Weights.of(self), woken)
-        except InputError:
-            self._modules.update(modules)
-            raise
-        return finetuning.Changes.between(old, self.observer)
-
-    def build(self, schema: Schema, view: View) -> None:
-        self.observer = Observer(schema, view)
-        self.baseline = LinearRewards(self.observer.layout)
-        self.build_networks(self.observer.layout)
-        self.built = True
-        self.to(self.device)
-
-    # Scoring
-
-    def validation_step(self, batch: DAG | None, batch_idx: int) -> None:
-        if batch is not None:  # Under DDP the last batch may have no graph for this process.
-            self._tally.add((batch_idx, self.global_rank), graphs := to_packed(batch), self.results(graphs))
-
-    def results(self, graphs: Packed) -> Results:
-        """The model beside the baselines and the optimum."""
-        rules = self.data.rules
-        paths = {"model": self.choose(graphs), "optimum": best_paths(graphs)}
-        if not self.schema.step:  # The regressions read no time series; such a task brings rules of its own.
-            paths |= regression_paths(graphs, array(self.baseline(self.observe(graphs))), self.view.horizon)
-        return Results.of(graphs, paths | rules.baselines(graphs), rules)
-
-    def batch_scores(self, batch: DAG, outputs: Mapping[str, Any]) -> dict[str, float]:
-        """Means over a training batch, from the `outputs` of its step."""
-        graphs = to_packed(batch, names=False)
-        reward = float(path_rewards(graphs, follow(graphs, array(outputs["scores"]))).mean())
-        best = float(path_rewards(graphs, best_paths(graphs)).mean())
-        return {"reward": reward, "optimum": best, "regret": best - reward}
-
-    def test_step(self, batch: DAG | None, batch_idx: int) -> None:
-        self.validation_step(batch, batch_idx)
-
-    def predict_step(self, batch: DAG | None, batch_idx: int) -> pa.Table | None:
-        return None if batch is None else self.table(to_packed(batch))
-
-    def table(self, graphs: Packed) -> pa.Table:
-        """The rows of the paths file."""
-        return self.data.rules.table(graphs, self.choose(graphs))
-
-    def on_validation_epoch_start(self) -> None:
-        self._tally = Tally()
-
-    def on_test_epoch_start(self) -> None:
-        self._tally = Tally()
-
-    def on_validation_epoch_end(self) -> None:
-        self._finish("val")
-
-    def on_test_epoch_end(self) -> None:
-        self._finish("test")
-
-    def _finish(self, split: str) -> None:
-        self.report = Report.of(gather(self._tally), self.data.rules)
-        self.log_dict({f"{split}/{name}": value for name, value in self.report.scalars().items()}, sync_dist=True)
-
-    # Checkpoints
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        header = checkpoint.setdefault("dagplan", {})
-        header |= checkpoints.write_header(self.kind, self.schema, self.view)
-        header |= {"freeze_encoder": self.freeze_encoder, "at_home": self.at_home}
-        header["data"] = checkpoints.plain(self.data.settings())
+            self.data.clock = Clock(self.trainer, len(self.data.train_sampler()))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoints.check_format(checkpoint, "The file")
-        check_choice(f"model for {self.kind} to load", checkpoint["dagplan"].get("model"), [self.kind])
-        schema, view = checkpoints.read_header(checkpoint["dagplan"])
-        self.columns = checkpoints.read_columns(checkpoint["dagplan"])
-        if self.built and self.trainer.state.fn == "fit":
-            checkpoints.check_resumable(checkpoint)
-            if not view.same(self.view):
-                raise InputError(f"A run must resume with the view that it had ({view}), not with {self.view}.")
-            if odd := {*map(str.lower, schema.names)} ^ {*map(str.lower, self.schema.names)}:
-                raise InputError(f"A run must resume with its own columns, but these differ: {listing([*odd])}.")
-            self.freeze_encoder = checkpoint["dagplan"].get("freeze_encoder") is True
-            self.at_home = checkpoint["dagplan"].get("at_home") is True
-        if not self.built or (schema, view) != (self.schema, self.view):
-            self.build(schema, view)
-        self.configure_model()
+        super().on_load_checkpoint(checkpoint)
+        if self.trainer.state.fn == "fit":
+            self.clock.resume(checkpoint)
 
-    @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
-        cls, checkpoint_path: str | os.PathLike[str], map_location: Any = None, **overrides: Any
-    ) -> Self:
-        """Unlike Lightning's, this never imports a class that the file names, and always loads strictly."""
-        for always in ("weights_only", "strict"):
-            overrides.pop(always, None)
-        return cls.from_checkpoint(checkpoints.read_checkpoint(checkpoint_path), **overrides).to(map_location or "cpu")
+    def on_train_start(self) -> None:
+        if self.clock.finished:
+            self.trainer.should_stop = True  # Lightning would give a finished run of epochs one more step.
+        ceiling = 1.0
+        if self.familiar and not self.data.dataset.endless:
+            ceiling = FULL_RATE_PASSES / max(FULL_RATE_PASSES, self.clock.planned_passes)
+        for config in self.trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, optimizers.WarmCosine):
+                config.scheduler.start(self.global_step, self.clock.planned_steps, ceiling)
 
-    @classmethod
-    def from_checkpoint(
-        cls, checkpoint: dict[str, Any], *, freeze_encoder: bool = False, refit_scaling: bool = False, **overrides: Any
-    ) -> Self:
-        check_choice(f"model for {cls.__name__} to load", checkpoint["dagplan"].get("model"), [cls.kind])
-        options = checkpoint["hyper_parameters"] | overrides
-        for option in options:
-            check_choice("model option", option, inspect.signature(cls).parameters)
-        model = cls(**options)
-        model.columns = checkpoints.read_columns(checkpoint["dagplan"])
-        model.freeze_encoder, model.refit_scaling = freeze_encoder, refit_scaling
-        model.build(*checkpoints.read_header(checkpoint["dagplan"]))
-        try:
-            model.load_state_dict(checkpoint["state_dict"])
-        except RuntimeError as error:
-            first = str(error).splitlines()[1].strip()
-            raise InputError(f"The checkpoint's weights do not fit this encoder and width: {first}") from None
-        return model.eval()
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        """Checkpoints hold no random state, so dropout and exploration are seeded by the step."""
+        sequence = np.random.SeedSequence([self.data.order_seed, self.clock.position, self.global_rank])
+        seed = int(sequence.generate_state(1)[0])
+        if self.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)  # Seeding every device as well is slow.
+        else:
+            torch.manual_seed(seed)
+
+    # A step
+
+    def training_step(self, batch: DAG, batch_idx: int) -> dict[str, Any]:
+        # A constant divisor makes the mean of the processes' gradients what one process would compute.
+        sample = self.data.training_sample()
+        usual_nodes = self.data.train_batch_size * int(sample.node_ptr[-1]) / len(sample)
+        loss = self.loss(batch) * (self.trainer.world_size / usual_nodes)
+        return {"loss": loss, "logged": self._log_batch(batch, loss)}
+
+    def _log_batch(self, batch: DAG, loss: Tensor) -> dict[str, float]:
+        """Score the batch every `log_every_n_steps`, or at every step while a callback monitors the result."""
+        every = getattr(self.trainer, "log_every_n_steps", 0)
+        due = every and (self.clock.position + 1) % every == 0
+        monitors = [getattr(callback, "monitor", None) for callback in getattr(self.trainer, "callbacks", ())]
+        if not due and not any(str(monitor).startswith("train/") for monitor in monitors):
+            return {}
+        with self.policy.deciding():
+            scores = self.policy.batch_scores(to_packed(batch, names=False), self.data.task)
+        scalars = {f"train/{name}": value for name, value in ({"loss": loss.item()} | scores).items()}
+        self.log_dict(scalars, logger=False, batch_size=batch.num_graphs)
+        if not due:
+            return {}
+        self.send_to_loggers(scalars, self.global_step + 1)
+        return scalars
+
+    # The optimiser
+
+    def configure_optimizers(self) -> Any:
+        optimizer = optimizers.build_optimizer(self, self.hparams, self._scales_loss)
+        schedule = optimizers.build_schedule(optimizer, self.hparams, self.clock.planned_steps)
+        if schedule is None:
+            return {"optimizer": optimizer}
+        return {"optimizer": optimizer, "lr_scheduler": optimizers.schedule_config(schedule, self.trainer)}
+
+    @property
+    def _scales_loss(self) -> bool:
+        return getattr(self.trainer.precision_plugin, "scaler", None) is not None
+
+    def on_before_backward(self, loss: Tensor) -> None:
+        self._loss = loss.detach()
+
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        norm = optimizers.clip_gradient(optimizer, gradient_clip_val, gradient_clip_algorithm)
+        if not self._loss.isfinite():
+            fault = f"The loss is {self._loss.item()}"
+        elif not norm.isfinite() and not self._scales_loss:  # With fp16 an overflow is routine.
+            fault = "The gradient is not finite"
+        else:
+            return
+        raise optimizers.diverged(f"{fault} at step {self.global_step}", self, self.hparams["learning_rate"])
+
+
+def register_method(name: str) -> Callable[[Rule], Rule]:
+    """A class decorator that makes a subclass of `Method` available in configs, checkpoints, the zoo and commands."""
+    return METHODS.register(name)
+
+
+def method_class(name: str) -> type[Method]:
+    kind = METHODS[name]
+    if not (isinstance(kind, type) and issubclass(kind, Method)):
+        raise InputError(f"The method {name!r} must be a subclass of dagplan.Method.")
+    return kind

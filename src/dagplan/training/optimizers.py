@@ -1,82 +1,139 @@
-"""The optimiser, its schedule and its guards, for any `Policy`."""
+"""The optimiser and its schedule by name, and the guards on a step."""
 
+import inspect
 import math
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+import lightning as L
 import torch
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+from torch.optim import Optimizer, lr_scheduler
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from dagplan.core.errors import InputError, check_range
-from dagplan.training.method import Policy
+from dagplan.core.errors import InputError, check_choice, printable
 
 WARM_UP = 0.03  # share of training
 MAX_GRADIENT_NORM = 1.0
-FULL_RATE_EPOCHS = 12  # Fine-tuning that passes over its graphs more often slows down in proportion, or it overfits.
 
 
-class Diverged(InputError):
-    """The loss or its gradient is not finite."""
+def _subclasses(module: Any, base: type) -> dict[str, Any]:
+    classes = inspect.getmembers(module, inspect.isclass)
+    return {name: kind for name, kind in classes if issubclass(kind, base) and kind is not base and name[0] != "_"}
 
 
-class TrainedPolicy(Policy):
-    """AdamW with a warm-up and a cosine decay. Everything depends on the step alone, so that a run resumes exactly."""
+OPTIMIZERS = _subclasses(torch.optim, Optimizer)
+TORCH_SCHEDULES = _subclasses(lr_scheduler, LRScheduler)
+SCHEDULES = ("cosine", "constant", *TORCH_SCHEDULES)
 
-    def __init__(self, learning_rate: float, weight_decay: float) -> None:
-        super().__init__()
-        check_range(0, learning_rate=learning_rate, weight_decay=weight_decay)
-        self.learning_rate, self.weight_decay = learning_rate, weight_decay
-        self._loss = torch.zeros(())
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [parameter for parameter in trained if parameter.ndim > 1], "weight_decay": self.weight_decay},
-            {"params": [parameter for parameter in trained if parameter.ndim <= 1], "weight_decay": 0.0},
+class WarmCosine(LRScheduler):
+    """A warm-up and a cosine decay, in proportion to the rate that each group has when training starts."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self.started = False
+        self.steps: int | None = None
+        self.ceiling = 1.0
+        super().__init__(optimizer)
+
+    def start(self, step: int, steps: int | None, ceiling: float) -> None:
+        """Go on from `step` of a run that now has `steps`, peaking at `ceiling` times the rates."""
+        if step == 0 and not self.started:  # `lr_find`, a subclass or a callback may have set the rates by now.
+            self.base_lrs = [group["lr"] for group in self.optimizer.param_groups]
+        self.started = True
+        self.last_epoch = step
+        self.steps = steps
+        self.ceiling = ceiling
+        for group, rate in zip(self.optimizer.param_groups, self.get_lr(), strict=True):
+            group["lr"] = rate
+
+    def get_lr(self) -> list[Any]:
+        if not self.started:
+            return self.base_lrs
+        warmth = 1.0
+        progress = 0.5
+        if self.steps:
+            warmth = min(1.0, (self.last_epoch + 1) / self.steps / WARM_UP)
+            progress = min(1.0, self.last_epoch / self.steps)
+        decay = 0.02 + 0.49 * (1 + math.cos(math.pi * progress))
+        return [rate * self.ceiling * warmth * decay for rate in self.base_lrs]
+
+
+def build_optimizer(module: nn.Module, options: Mapping[str, Any], scales_loss: bool) -> Optimizer:
+    """From the `optimizer`, `optimizer_options`, `learning_rate` and `weight_decay` among a model's `options`."""
+    kind = OPTIMIZERS[options["optimizer"]]
+    accepted = inspect.signature(kind).parameters
+    trained = [weights for weights in module.parameters() if weights.requires_grad]
+    groups: list[dict[str, Any]] = [{"params": trained}]
+    if "weight_decay" in accepted:  # Biases, gains and temperatures are not decayed.
+        groups = [
+            {"params": [weights for weights in trained if weights.ndim > 1], "weight_decay": options["weight_decay"]},
+            {"params": [weights for weights in trained if weights.ndim <= 1], "weight_decay": 0.0},
         ]
+    arguments = {"lr": options["learning_rate"]}
+    if kind is torch.optim.AdamW and not options["optimizer_options"]:
         # A fused optimiser would undo fp16's loss scaling only after the gradient has been clipped.
-        return torch.optim.AdamW(groups, lr=self.learning_rate, fused=not self._scales_loss)
+        arguments["fused"] = not scales_loss
+    return _built(kind, groups, arguments, options["optimizer_options"], "optimizer_options")
 
-    @property
-    def _scales_loss(self) -> bool:
-        return getattr(self.trainer.precision_plugin, "scaler", None) is not None
 
-    def on_train_start(self) -> None:
-        if self.data.position >= (self.data.planned_batches or math.inf):
-            self.trainer.should_stop = True  # Lightning would give a finished run of epochs one more step.
+def build_schedule(optimizer: Optimizer, options: Mapping[str, Any], steps: int | None) -> LRScheduler | None:
+    """From the `schedule` and `schedule_options` among a model's `options`, for a run of this many steps."""
+    if options["schedule"] == "constant":
+        return None
+    if options["schedule"] == "cosine":
+        return WarmCosine(optimizer)
+    kind = TORCH_SCHEDULES[options["schedule"]]
+    from_the_run = {"total_steps": steps, "T_max": steps, "max_lr": options["learning_rate"]}
+    accepted = inspect.signature(kind).parameters
+    arguments = {name: value for name, value in from_the_run.items() if name in accepted and value is not None}
+    if kind is ReduceLROnPlateau:
+        arguments["mode"] = "max"
+    return _built(kind, optimizer, arguments, options["schedule_options"], "schedule_options")
 
-    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        position, progress = self.data.position, self.data.progress(self.data.position)
-        warm = min(1.0, self.data.progress(position + 1) / WARM_UP) if self.data.planned_batches else 1.0
-        peak = self.learning_rate * (min(1.0, FULL_RATE_EPOCHS / self.data.planned_passes) if self.at_home else 1.0)
-        for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = peak * warm * (0.02 + 0.49 * (1 + math.cos(math.pi * progress)))
-        # Checkpoints hold no random state, so dropout and the like are seeded by the step.
-        seed = int(np.random.SeedSequence([self.data.order_seed, position, self.global_rank]).generate_state(1)[0])
-        (torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed)(seed)
 
-    def step_outputs(self, loss: torch.Tensor, **outputs: Any) -> dict[str, Any]:
-        """What `training_step` returns, from a loss that is summed over this process's graphs."""
-        # A constant divisor makes the mean of the processes' gradients what one process would compute.
-        return {"loss": loss * (self.trainer.world_size / self.data.batch_nodes), **outputs}
+def schedule_config(schedule: LRScheduler, trainer: L.Trainer) -> dict[str, Any]:
+    """For Lightning: a schedule moves at every step, or at every validation if it waits for a plateau."""
+    if not isinstance(schedule, ReduceLROnPlateau):
+        return {"scheduler": schedule, "interval": "step"}
+    config = {"scheduler": schedule, "monitor": "val/reward", "strict": False}
+    if isinstance(trainer.val_check_interval, int):
+        return config | {"interval": "step", "frequency": trainer.val_check_interval}
+    return config | {"interval": "epoch", "frequency": trainer.check_val_every_n_epoch or 1}
 
-    def on_before_backward(self, loss: torch.Tensor) -> None:
-        self._loss = loss.detach()
 
-    def configure_gradient_clipping(
-        self, optimizer: Any, gradient_clip_val: Any = None, *args: Any, **kwargs: Any
-    ) -> None:
-        trained = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        norm = torch.nn.utils.clip_grad_norm_(trained, gradient_clip_val or MAX_GRADIENT_NORM, foreach=True)
-        if not self._loss.isfinite():
-            raise self._diverged(f"The loss is {self._loss.item()}")
-        if not (self._scales_loss or norm.isfinite()):  # With fp16 an overflow is routine.
-            raise self._diverged("The gradient is not finite")
+def check_names(optimizer: str, schedule: str, schedule_options: Mapping[str, Any] | None) -> None:
+    check_choice("optimizer", optimizer, OPTIMIZERS)
+    check_choice("schedule", schedule, SCHEDULES)
+    if schedule_options and schedule not in TORCH_SCHEDULES:
+        raise InputError(f"The {schedule} schedule takes no schedule_options.")
 
-    def _diverged(self, what: str) -> Diverged:
-        largest = torch.stack([parameter.detach().abs().max() for parameter in self.parameters()]).max().item()
-        if not largest < 100 or self.learning_rate > 0.1:
-            cause = f"the weights have grown to {largest:.3g}, so lower learning_rate from {self.learning_rate:g}"
-        else:
-            cause = "the weights are ordinary, so look for an extreme feature or reward, or a fault in a custom encoder"
-        return Diverged(f"{what} at step {self.global_step}: {cause}. This step was not applied or saved.")
+
+def _built(kind: Any, first: Any, defaults: Mapping[str, Any], given: Mapping[str, Any] | None, option: str) -> Any:
+    try:
+        return kind(first, **{**defaults, **(given or {})})
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{kind.__name__} cannot be made from these {option}: {printable(error)}") from None
+
+
+def clip_gradient(optimizer: Optimizer, limit: float | None, algorithm: str | None) -> Tensor:
+    """Clip as the Trainer says, or else to a norm of 1. A limit of 0 clips nothing. Returns the norm before."""
+    trained = [weights for group in optimizer.param_groups for weights in group["params"]]
+    if limit is None:
+        limit = MAX_GRADIENT_NORM
+    by_value = algorithm == "value"
+    largest_norm = math.inf if by_value or not limit else limit
+    norm = nn.utils.clip_grad_norm_(trained, largest_norm)
+    if by_value and limit:
+        nn.utils.clip_grad_value_(trained, limit)
+    return norm
+
+
+def diverged(what: str, module: nn.Module, learning_rate: float) -> InputError:
+    """The error for a loss or a gradient that is not finite, with its likely cause."""
+    largest = torch.stack([weights.detach().abs().max() for weights in module.parameters()]).max().item()
+    if largest < 100 and learning_rate <= 0.1:
+        cause = "the weights are ordinary, so look for an extreme feature or reward, or a fault in a custom encoder"
+    else:
+        cause = f"the weights have grown to {largest:.3g}, so lower learning_rate from {learning_rate:g}"
+    return InputError(f"{what}: {cause}. This step was not applied or saved.")

@@ -1,5 +1,6 @@
 """Logging path reward against the DP optimum."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -9,22 +10,22 @@ from typing import Any
 
 import lightning as L
 import pyarrow as pa
-from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
+from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
 
 from dagplan.core.files import atomic_path
 from dagplan.evaluation.report import Example, Report
 from dagplan.tables.write import write_tables
-from dagplan.tasks.base import Rules
-from dagplan.training.saving import fully_validated
+from dagplan.tasks.base import BaseTask
+from dagplan.training.clock import fully_validated, validate_the_start
 
 DRAWN_WORST = 2
 
 
 class PathRewardLogger(L.Callback):
-    """Logs path reward, the optimum and regret; a table of the worst graphs; and drawings of paths.
+    """Keeps the history of path reward, the optimum and regret; a table of the worst graphs; and drawings of paths.
 
-    Scalars go to any Lightning logger, images to W&B and TensorBoard, and the table to W&B. All are also written as
-    files: `metrics.csv`, `<split>_worst.csv` and `plots/*.png`.
+    Images go to W&B and TensorBoard, and the table to W&B. All are also written as files: `metrics.csv`,
+    `<split>_worst.csv` and `plots/*.png`. Where a CSVLogger has a `metrics.csv` of its own, ours is `path_rewards.csv`.
 
     Args:
         folder: Where the files go; by default the logger's folder.
@@ -32,7 +33,8 @@ class PathRewardLogger(L.Callback):
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None, every_seconds: float = 60.0) -> None:
-        self.folder, self.every_seconds = folder, every_seconds
+        self.folder = folder
+        self.every_seconds = every_seconds
         self.history: list[dict[str, float]] = []
         self._drawn_at = time.monotonic()
         self._undrawn: Report | None = None
@@ -44,19 +46,23 @@ class PathRewardLogger(L.Callback):
         self.history = list(state_dict["history"])
 
     def setup(self, trainer: L.Trainer, pl_module: Any, stage: str) -> None:
+        validate_the_start(trainer)
         self._folder = Path(self.folder or trainer.log_dir or trainer.default_root_dir)
         if self.folder is None and trainer.is_global_zero and isinstance(trainer.logger, WandbLogger):
             self._folder = Path(trainer.logger.experiment.dir).parent  # Its log_dir is shared by every run.
+        self._history_file = self._folder / "metrics.csv"
+        for logger in trainer.loggers:
+            if isinstance(logger, CSVLogger) and Path(logger.log_dir).resolve() == self._folder.resolve():
+                self._history_file = self._folder / "path_rewards.csv"
+
+    def on_fit_start(self, trainer: L.Trainer, pl_module: Any) -> None:
+        if "PL_GLOBAL_SEED" in os.environ:
+            for logger in trainer.loggers:
+                logger.log_hyperparams({"seed_everything": int(os.environ["PL_GLOBAL_SEED"])})
 
     def on_train_batch_end(self, trainer: L.Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        every = getattr(trainer, "log_every_n_steps", 50)
-        if not (trainer.is_global_zero and every and pl_module.data.position % every == 0):
-            return
-        row = {"loss": outputs["loss"].item()} | pl_module.batch_scores(batch, outputs)
-        row = {f"train/{name}": value for name, value in row.items()}
-        self.history.append({"step": trainer.global_step} | row)
-        for logger in trainer.loggers:
-            logger.log_metrics(row, trainer.global_step)
+        if trainer.is_global_zero and outputs and outputs.get("logged"):
+            self.history.append({"step": trainer.global_step} | outputs["logged"])
 
     def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
         if not (trainer.is_global_zero and fully_validated(trainer)):
@@ -64,48 +70,67 @@ class PathRewardLogger(L.Callback):
         if trainer.state.fn != "fit":
             self._show(trainer, pl_module, "val", pl_module.report)
             return
-        scalars = {f"val/{name}": float(value) for name, value in pl_module.report.scalars().items()}
-        self.history.append({"step": trainer.global_step} | scalars)
+        self.history.append({"step": trainer.global_step} | pl_module.report.scalars("val"))
+        pl_module.send_to_loggers(self._best_so_far(), trainer.global_step)
         self._undrawn = pl_module.report
         if time.monotonic() - self._drawn_at >= self.every_seconds:
-            self.on_train_end(trainer, pl_module)
+            self._write_progress(trainer, pl_module)
 
     def on_train_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if not (trainer.is_global_zero and self.history):
-            return
-        from dagplan.evaluation.plots import draw_curves
-
-        columns = {key: [row.get(key) for row in self.history] for row in self.history for key in row}
-        write_tables([pa.table(columns)], self._folder / "metrics.csv")
-        self._image(trainer, "curves", partial(draw_curves, history=self.history, sense=pl_module.data.schema.sense))
-        if self._undrawn is not None:
-            self._show(trainer, pl_module, "val", self._undrawn)
-        self._drawn_at, self._undrawn = time.monotonic(), None
+        if trainer.is_global_zero and self.history:
+            self._write_progress(trainer, pl_module)
 
     def on_test_end(self, trainer: L.Trainer, pl_module: Any) -> None:
         if trainer.is_global_zero:
             self._show(trainer, pl_module, "test", pl_module.report)
 
+    def _best_so_far(self) -> dict[str, float]:
+        """W&B's summary keeps the last of each, by which runs are compared."""
+        best = {}
+        for name, pick in (("reward", max), ("regret", min), ("relative_regret", min)):
+            values = [row.get(f"val/{name}", math.nan) for row in self.history]
+            values = [value for value in values if not math.isnan(value)]
+            if values:
+                best[f"val/best_{name}"] = pick(values)
+        return best
+
+    def _write_progress(self, trainer: L.Trainer, pl_module: Any) -> None:
+        from dagplan.evaluation.plots import draw_curves
+
+        if trainer.fast_dev_run:
+            return
+        keys = dict.fromkeys(key for row in self.history for key in row)
+        columns = {key: [row.get(key) for row in self.history] for key in keys}
+        write_tables([pa.table(columns)], self._history_file)
+        self._image(trainer, "curves", partial(draw_curves, history=self.history, sense=pl_module.data.schema.sense))
+        if self._undrawn is not None:
+            self._show(trainer, pl_module, "val", self._undrawn)
+        self._drawn_at = time.monotonic()
+        self._undrawn = None
+
     def _show(self, trainer: L.Trainer, pl_module: Any, split: str, report: Report) -> None:
-        rules = pl_module.data.rules
-        rows = [_row(example, rules) for example in report.worst]
+        if trainer.fast_dev_run:
+            return
+        task = pl_module.data.task
+        rows = [_row(example, task) for example in report.worst]
         write_tables([pa.Table.from_pylist(rows)], self._folder / f"{split}_worst.csv")
         for logger in trainer.loggers:
             if isinstance(logger, WandbLogger):
-                data = [list(row.values()) for row in rows]
-                logger.log_table(f"{split}/worst", list(rows[0]), data, step=trainer.global_step)
-        self._image(trainer, f"{split}/summary", partial(rules.draw_split, rewards=report.rewards))
+                cells = [list(row.values()) for row in rows]
+                logger.log_table(f"{split}/worst", list(rows[0]), cells, step=trainer.global_step)
+        self._image(trainer, f"{split}/summary", partial(task.draw_split, rewards=report.rewards))
         for kind, examples in (("path", report.first), ("worst", report.worst[:DRAWN_WORST])):
-            for number, (graph, paths, _) in enumerate(examples, 1):
-                self._image(trainer, f"{split}/{kind}_{number}", partial(rules.draw, graph=graph, paths=paths))
+            for number, example in enumerate(examples, 1):
+                draw = partial(task.draw, graph=example.graph, paths=example.paths)
+                self._image(trainer, f"{split}/{kind}_{number}", draw)
 
     def _image(self, trainer: L.Trainer, key: str, draw: Callable[..., None]) -> None:
         from matplotlib.figure import Figure
         from matplotlib.image import imread
 
-        figure, file = Figure(figsize=(11, 4.5), dpi=100, layout="constrained"), self._folder / "plots"
-        file /= f"{key.replace('/', '_')}.png"
+        figure = Figure(figsize=(11, 4.5), dpi=100, layout="constrained")
         draw(figure)
+        file = self._folder / "plots" / f"{key.replace('/', '_')}.png"
         with atomic_path(file) as partial_file:
             figure.savefig(partial_file, format="png", pil_kwargs={"compress_level": 3})
         for logger in trainer.loggers:
@@ -115,15 +140,18 @@ class PathRewardLogger(L.Callback):
                 logger.experiment.add_image(key, imread(file), trainer.global_step, dataformats="HWC")
 
 
-def _row(example: Example, rules: Rules) -> dict[str, Any]:
+def _row(example: Example, task: BaseTask) -> dict[str, Any]:
     graph, paths, rewards = example
-    sign = graph.schema.sign
-    solved = "optimum" in paths
-    return {
+    row = {
         "graph": graph.graph_names()[0].as_py(),
-        str(graph.schema.sense): sign * rewards["model"],
-        "optimum": sign * rewards["optimum"] if solved else None,
-        "regret": example.regret if solved else None,
-        "path": " > ".join(rules.route(graph, paths["model"])),
-        "optimal_path": " > ".join(rules.route(graph, paths["optimum"])) if solved else None,
+        str(graph.schema.sense): graph.schema.sign * rewards["model"],
+        "optimum": None,
+        "regret": None,
+        "path": " > ".join(task.route(graph, paths["model"])),
+        "optimal_path": None,
     }
+    if "optimum" in paths:
+        row["optimum"] = graph.schema.sign * rewards["optimum"]
+        row["regret"] = example.regret
+        row["optimal_path"] = " > ".join(task.route(graph, paths["optimum"]))
+    return row

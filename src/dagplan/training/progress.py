@@ -29,7 +29,7 @@ class RunProgress(ProgressBar):
         self.bar.close()
 
     def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
-        self._open("fit", pl_module.data.planned_batches, pl_module.data.position)
+        self._open("fit", pl_module.clock.planned_batches, pl_module.clock.position)
 
     def on_test_start(self, trainer: L.Trainer, pl_module: Any) -> None:
         self._open("test", trainer.num_test_batches[0])

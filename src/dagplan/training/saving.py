@@ -2,34 +2,31 @@
 
 import math
 import os
-import signal
-import threading
 import time
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import lightning as L
 import torch
-from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.nn.utils import parameters_to_vector
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-class Stopped(SystemExit):
-    """A signal ended training, after a save. The exit status is 128 plus the signal's number."""
-
-
-def fully_validated(trainer: L.Trainer) -> bool:
-    """Whether the validation that is ending counts. A sanity check over the whole split scores the starting model."""
-    return not trainer.sanity_checking or trainer.num_sanity_val_steps == math.inf
+from dagplan.core.errors import InputError
+from dagplan.evaluation.report import Report
+from dagplan.training.clock import fully_validated, validate_the_start
+from dagplan.training.folder import run_of
+from dagplan.training.signals import HeldSignals
 
 
-class RunCheckpoints(Checkpoint):
+class RunCheckpoints(ModelCheckpoint):
     """Saves `last.ckpt` at every validation and every `every_seconds`, and `best.ckpt` at the least validation regret.
 
     With no optimum the best has the most reward, and with no validation graphs it is the last. SIGTERM and Ctrl-C
-    finish the step, save, and exit non-zero.
+    finish the step, save, and exit non-zero. A folder that holds another run's checkpoints is refused.
+
+    It is a ModelCheckpoint so that `ckpt_path="best"` and `"last"` find its files, and replaces all of that one's hooks.
 
     Args:
         folder: Where the two files go.
@@ -40,84 +37,137 @@ class RunCheckpoints(Checkpoint):
     def __init__(
         self, folder: str | os.PathLike[str], every_seconds: float = 30.0, record: Mapping[str, Any] | None = None
     ) -> None:
-        self.best, self.last = (Path(folder, name).expanduser() for name in ("best.ckpt", "last.ckpt"))
-        self.every_seconds, self.record = every_seconds, dict(record or {})
-        self.best_regret, self.best_step = math.inf, 0
-        self._saved_at, self._saved_position = -math.inf, -1
+        folder = Path(folder).expanduser()
+        super().__init__(folder)
+        self.best = folder / "best.ckpt"
+        self.last = folder / "last.ckpt"
+        self.best_model_path = str(self.best) if self.best.is_file() else ""
+        self.every_seconds = every_seconds
+        self.record = dict(record or {})
+        self.best_regret = math.inf
+        self.best_step = 0
+        self._run: str | None = None  # the id that tells this run's checkpoints from any other's
+        self._saved_at = -math.inf
+        self._saved_position = -1
+        self._final_weights: torch.Tensor | None = None
         self._cpu_start = time.process_time()  # set back by what a resumed run had used
-        self._signal = 0
-        self._handlers: dict[int, Any] = {}
+        self._signals = HeldSignals()
+
+    @property
+    def state_key(self) -> str:
+        return "RunCheckpoints"
 
     def state_dict(self) -> dict[str, Any]:
         seconds = time.process_time() - self._cpu_start
         return {"best_regret": self.best_regret, "best_step": self.best_step, "cpu_seconds": seconds}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best_regret, self.best_step = state_dict["best_regret"], state_dict["best_step"]
-        self._cpu_start -= state_dict.get("cpu_seconds", 0.0)
-
-    def setup(self, trainer: L.Trainer, pl_module: Any, stage: str) -> None:
-        if trainer.num_sanity_val_steps:  # Score the starting model in full: it may turn out the best.
-            trainer.num_sanity_val_steps = math.inf
+        self.best_regret = state_dict["best_regret"]
+        self.best_step = state_dict["best_step"]
+        self._cpu_start = time.process_time() - state_dict.get("cpu_seconds", 0.0)
 
     def on_save_checkpoint(self, trainer: L.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint.setdefault("dagplan", {}).update(self.record)
+        checkpoint.setdefault("dagplan", {}).update({"run": self._run} | self.record)
+
+    def on_load_checkpoint(self, trainer: L.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        self._run = checkpoint["dagplan"].get("run")
+
+    # The start
+
+    def setup(self, trainer: L.Trainer, pl_module: Any, stage: str) -> None:
+        validate_the_start(trainer)
+
+    def on_fit_start(self, trainer: L.Trainer, pl_module: Any) -> None:
+        if trainer.fast_dev_run:
+            return
+        if trainer.ckpt_path is None and trainer.global_step == 0:
+            self._run = uuid.uuid4().hex
+            self.best_regret = math.inf
+        own = self.record.get("run", self._run)
+        runs = [run_of(file) for file in (self.last, self.best) if file.exists()]
+        if trainer.strategy.broadcast(bool(runs) and own not in runs):
+            raise InputError(
+                f"{self.last.parent} holds another run, which will not be overwritten. "
+                'Choose another folder, or resume that run with ckpt_path="last".'
+            )
 
     def on_train_start(self, trainer: L.Trainer, pl_module: Any) -> None:
         if not trainer.strategy.broadcast(self.best.exists()):  # The checkpoint was moved away from its best.
             self.best_regret = math.inf
-        self._signal = 0
-        if threading.current_thread() is threading.main_thread():
-            # These replace Lightning's handlers, which save nothing and exit with 0.
-            self._handlers = {number: signal.signal(number, self._note) for number in SIGNALS}
+        self._final_weights = None
+        self._signals.hold(trainer)
 
-    def _note(self, number: int, frame: Any) -> None:
-        if self._signal == number == signal.SIGINT:  # A second Ctrl-C does not wait.
-            raise KeyboardInterrupt
-        self._signal = number
+    # On the way
 
-    def on_train_batch_end(self, trainer: L.Trainer, pl_module: Any, *args: Any) -> None:
-        data = pl_module.data
-        if data.position == data.planned_batches:
+    def on_train_batch_end(self, trainer: L.Trainer, pl_module: Any, *args: Any, **kwargs: Any) -> None:
+        if pl_module.clock.finished:
             trainer.should_stop = True  # This makes Lightning validate the final weights, whatever the interval.
-            trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1
+            if trainer.check_val_every_n_epoch:
+                trainer.check_val_every_n_epoch = 1
         # Resuming skips the validation that follows a saved step, so leave such a step to `on_validation_end`.
-        if trainer.fit_loop.epoch_loop._should_check_val_fx(trainer.fit_loop._data_fetcher):  # type: ignore[arg-type]
-            return
-        self._save_if_due(trainer, pl_module, time.monotonic() - self._saved_at >= self.every_seconds)
+        if not pl_module.clock.validates_next:
+            self._save_last(trainer, pl_module, due=time.monotonic() - self._saved_at >= self.every_seconds)
 
     def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if trainer.state.fn != "fit" or not fully_validated(trainer):
-            return
-        if (regret := pl_module.report.shortfall) <= self.best_regret:
-            self.best_regret, self.best_step = regret, trainer.global_step
-            trainer.save_checkpoint(self.best)
-        self._save_if_due(trainer, pl_module, True)
+        if trainer.state.fn == "fit" and fully_validated(trainer):
+            self._keep_if_best(trainer, pl_module.report)
+            self._save_last(trainer, pl_module, due=True)
+
+    def on_train_epoch_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+        self._final_weights = parameters_to_vector(pl_module.parameters()).detach()
+
+    # The end
 
     def on_train_end(self, trainer: L.Trainer, pl_module: Any) -> None:
+        # Weight averaging replaces the weights after the last validation.
+        weights = parameters_to_vector(pl_module.parameters())
+        replaced = self._final_weights is not None and not weights.equal(self._final_weights)
         if self.best_regret == math.inf:
-            self.best_step = trainer.global_step
-            trainer.save_checkpoint(self.best)
-        self._save_if_due(trainer, pl_module, self._saved_position != pl_module.data.position)
-        self._restore_handlers()
+            self._save_best(trainer)
+        elif replaced:
+            self._keep_if_best(trainer, pl_module.score(pl_module.data.val_dataloader()))
+        self._save_last(trainer, pl_module, due=replaced or self._saved_position != pl_module.clock.position)
+        self._signals.release()
+        if trainer.is_global_zero:
+            self._remove_requeue_files(trainer)
 
     def on_exception(self, trainer: L.Trainer, pl_module: Any, exception: BaseException) -> None:
-        self._restore_handlers()
+        self._signals.release()
 
-    def _restore_handlers(self) -> None:
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
+    def _remove_requeue_files(self, trainer: L.Trainer) -> None:
+        """Under SLURM, Lightning would load such a file into whatever model the Trainer is given next."""
+        for file in Path(trainer.default_root_dir).glob("hpc_ckpt_*.ckpt"):
+            if run_of(file) == self.record.get("run", self._run):
+                file.unlink()
 
-    def _save_if_due(self, trainer: L.Trainer, pl_module: Any, due: bool) -> None:
-        if pl_module.data.position and trainer.fit_loop.epoch_loop._should_accumulate():
-            return  # A save between accumulated batches would lose their gradients.
-        number = self._signal
+    # Saving
+
+    def _keep_if_best(self, trainer: L.Trainer, report: Report) -> None:
+        if report.shortfall <= self.best_regret:
+            self.best_regret = report.shortfall
+            self._save_best(trainer)
+
+    def _save_best(self, trainer: L.Trainer) -> None:
+        if trainer.fast_dev_run:
+            return
+        self.best_step = trainer.global_step
+        trainer.save_checkpoint(self.best, weights_only=False)
+        self.best_model_path = str(self.best)
+
+    def _save_last(self, trainer: L.Trainer, pl_module: Any, due: bool) -> None:
+        """Save if it is due or a signal has come, and then obey the signal."""
+        if pl_module.clock.accumulating:  # A save between accumulated batches would lose their gradients.
+            return
+        received = self._signals.received
         if trainer.world_size > 1:  # Saving is collective, so all must agree, whichever one got the signal.
-            flags = torch.tensor([due, number], device=pl_module.device)
+            flags = torch.tensor([due, received], device=pl_module.device)
             torch.distributed.all_reduce(flags, torch.distributed.ReduceOp.MAX)
-            due, number = flags.tolist()
-        if (due or number) and all(weights.isfinite().all() for weights in pl_module.parameters()):
-            trainer.save_checkpoint(self.last)
-            self._saved_at, self._saved_position = time.monotonic(), pl_module.data.position
-        if number:
-            raise Stopped(128 + number)
+            due, received = flags.tolist()
+        wanted = (due or received) and not trainer.fast_dev_run
+        if wanted and all(weights.isfinite().all() for weights in pl_module.parameters()):
+            trainer.save_checkpoint(self.last, weights_only=False)
+            self.last_model_path = str(self.last)
+            self._saved_at = time.monotonic()
+            self._saved_position = pl_module.clock.position
+        if received:
+            raise self._signals.stop(received)

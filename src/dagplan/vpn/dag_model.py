@@ -5,7 +5,6 @@ known columns: a reward is r + gamma potential(v) - potential(u), and a value is
 and leaves the networks numbers of the size of one wrong turn however long the paths are.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from dagplan.core.recurrences import optimum
-from dagplan.encoders import Encoding, build_encoder, encode
+from dagplan.encoders.base import Encoding, encode
 from dagplan.encoders.lookahead import zero_linear
 from dagplan.encoders.observation import Layout, Observation
 from dagplan.encoders.regression import Examples, LinearRewards
@@ -23,12 +22,12 @@ from dagplan.graph.attributes import array
 from dagplan.vpn.learning import Outcome
 from dagplan.vpn.planner import best_few
 
-SIGHTED_LEVELS = 3  # each costs a pass of the encoder; below these the planner sees the known columns alone
+OBSERVED_LEVELS = 3  # each costs a pass of the encoder; below these the planner sees the known columns alone
 MOST_ACTIONS = 16  # below the root, a node's best by first guess; without a limit a hub makes planning quadratic
 CERTAIN = 1e4  # a logit
 
 
-class Sight(NamedTuple):
+class EdgeStates(NamedTuple):
     """Every edge as the root may see it when the edge's source lies some number of edges below."""
 
     encoding: Encoding
@@ -44,7 +43,7 @@ class Sight(NamedTuple):
 class Scene:
     """What the encoder makes of a batch of graphs."""
 
-    sights: list[Sight]  # by the number of edges below the root; the last serves for all that are deeper
+    levels: list[EdgeStates]  # by the number of edges below the root; the last serves for all that are deeper
     target: Tensor  # [E]
     goes_on: Tensor  # [E] a logit: the graph's shape says where paths end
     shaping: np.ndarray  # [E] what the potential adds to each reward, in float64
@@ -58,8 +57,8 @@ class DagStates(NamedTuple):
     guess: Tensor  # [S] at the value: the root's, less the regrets and rewards on the way here
 
     @property
-    def sight(self) -> Sight:
-        return self.scene.sights[min(self.level, len(self.scene.sights) - 1)]
+    def edges(self) -> EdgeStates:
+        return self.scene.levels[min(self.level, len(self.scene.levels) - 1)]
 
 
 class DagModel(nn.Module):
@@ -67,14 +66,16 @@ class DagModel(nn.Module):
 
     at_once = 16_384
 
-    def __init__(self, layout: Layout, encoder: str, width: int, options: Mapping[str, Any], gamma: float) -> None:
+    def __init__(self, layout: Layout, encoder: nn.Module, width: int, gamma: float) -> None:
         super().__init__()
-        self.width, self.gamma, self.knows = width, gamma, layout.view.knows
-        self.encoder = build_encoder(encoder, layout, width, options)
+        self.width = width
+        self.gamma = gamma
+        self.view = layout.view
+        self.encoder = encoder
         self.linear = LinearRewards(layout)
         self.begin = nn.Linear(width, width)
         self.action = nn.Linear(width + 3, width)
-        self.levels = nn.Parameter(torch.zeros(SIGHTED_LEVELS + 1, width))
+        self.levels = nn.Parameter(torch.zeros(OBSERVED_LEVELS + 1, width))
         self.mix = nn.Linear(width, width, bias=False)
         self.transition = nn.Linear(width, 2 * width)
         self.outcome = zero_linear(width)
@@ -83,69 +84,78 @@ class DagModel(nn.Module):
     def prime(self, examples: Examples) -> None:
         examples = list(examples)
         self.linear.fit(examples)
-        if callable(prime := getattr(self.encoder, "prime", None)):
+        prime = getattr(self.encoder, "prime", None)
+        if callable(prime):
             prime(examples)
 
     def encode(self, seen: Observation, nodes: Tensor, depth: int) -> DagStates:
         """Root states at `nodes`, from which up to `depth` actions can be taken."""
-        (offsets, heads, _), (source, target) = seen.topology, seen.edge_index
+        source, target = seen.edge_index
+        offsets, heads, _ = seen.topology
         linear = array(self.linear(seen)).astype(np.float64)
         potential = optimum(offsets, heads, linear[:, 0].copy(), self.gamma)
         shaping = self.gamma * potential[heads] - potential[array(source)]
         rewards = torch.from_numpy(linear + shaping[:, None]).float().to(source.device)
 
-        levels = 1 if seen.horizon == "all" else min(depth, SIGHTED_LEVELS + 1, seen.horizon + 2)
-        sights = [self._look(self._narrowed(seen, level), level, rewards) for level in range(levels)]
+        count = 1 if seen.horizon == "all" else min(depth, OBSERVED_LEVELS + 1, seen.horizon + 2)
+        levels = [self._edge_states(self._narrowed(seen, level), level, rewards) for level in range(count)]
+        # A root weighs every one of its edges.
         every_edge = torch.arange(len(source), device=source.device)
-        top = sights[0]._replace(offsets=torch.as_tensor(offsets, device=source.device), actions=every_edge)
+        top = levels[0]._replace(offsets=torch.as_tensor(offsets, device=source.device), actions=every_edge)
+        below = levels[1:] or levels
         goes_on = torch.where(top.offsets.diff()[target] > 0, CERTAIN, -CERTAIN)
-        scene = Scene([top, *(sights[1:] or sights)], target, goes_on, shaping)
+        scene = Scene([top, *below], target, goes_on, shaping)
 
-        best = sights[0].actions[sights[0].offsets[nodes]]
-        return DagStates(scene, 0, nodes, self.begin(top.state.index_select(0, best)).float(), top.worth[best])
+        best = levels[0].actions[levels[0].offsets[nodes]]
+        latent = self.begin(top.state.index_select(0, best)).float()
+        return DagStates(scene, 0, nodes, latent, top.worth[best])
 
-    def _look(self, seen: Observation, level: int, rewards: Tensor) -> Sight:
+    def _edge_states(self, seen: Observation, level: int, rewards: Tensor) -> EdgeStates:
         """`rewards` [E, 3] are the least-squares estimates, for each of `Observation.tiers`."""
-        source, encoding = seen.edge_index[0], encode(self.encoder, seen, self.width)
-        reward = rewards[:, 2 if seen.horizon == "all" else min(seen.horizon + 1, 2)]
+        source = seen.edge_index[0]
+        encoding = encode(self.encoder, seen, self.width)
+        reward = rewards[:, seen.own_tier]
         worth = reward if encoding.value is None else encoding.value.float()
         actions = best_few(worth, source, MOST_ACTIONS)
         offsets = torch.searchsorted(source[actions], torch.arange(len(seen.batch) + 1, device=source.device))
         regret = worth - worth.index_select(0, actions[offsets[source]])
         guesses = torch.stack([reward, worth, regret], dim=1).detach().asinh()
-        state = self.action(torch.cat([encoding.state, guesses], dim=1)) + self.levels[level]
-        return Sight(encoding, state, reward, worth, regret, offsets, actions)
+        state = self.action(torch.cat([encoding.dense_state(), guesses], dim=1)) + self.levels[level]
+        return EdgeStates(encoding, state, reward, worth, regret, offsets, actions)
 
     def _narrowed(self, seen: Observation, level: int) -> Observation:
         """What the root may see, as a view from `level` edges below it: a shorter horizon, and no later time step."""
         if level == 0 or seen.horizon == "all":
             return seen
-        horizon = seen.horizon - level if level < SIGHTED_LEVELS else -1
-        hidden = ("step",) if horizon >= 0 else ("step", "edge", "node")
+        horizon = seen.horizon - level if level < OBSERVED_LEVELS else -1
+        hidden = ["step"]
+        if horizon < 0:
+            hidden += ["edge", "node"]
         blank: dict[str, Any] = {f"{kind}_local": torch.zeros_like(getattr(seen, f"{kind}_local")) for kind in hidden}
-        raw = {
-            (kind, name): values if kind not in hidden or self.knows(kind, name) else torch.full_like(values, torch.nan)
-            for (kind, name), values in seen.raw.items()
-        }
+        raw = dict(seen.raw)
+        for (kind, name), values in seen.raw.items():
+            if kind in hidden and not self.view.knows(kind, name):
+                raw[kind, name] = torch.full_like(values, torch.nan)
         return replace(seen, horizon=horizon, raw=raw, **blank)
 
     def actions(self, states: DagStates) -> tuple[Tensor, Tensor]:
-        sight = states.sight
-        first = sight.offsets[states.node]
-        count = sight.offsets[states.node + 1] - first
+        edges = states.edges
+        first = edges.offsets[states.node]
+        count = edges.offsets[states.node + 1] - first
         parent = torch.repeat_interleave(count)
         place = torch.arange(len(parent), device=parent.device) + (first + count - count.cumsum(0))[parent]
-        return parent, sight.actions[place]
+        return parent, edges.actions[place]
 
     def step(self, states: DagStates, action: Tensor) -> tuple[DagStates, Outcome]:
-        scene, sight = states.scene, states.sight
-        hidden = silu(self.mix(states.latent) + sight.state.index_select(0, action))
+        scene = states.scene
+        edges = states.edges
+        hidden = silu(self.mix(states.latent) + edges.state.index_select(0, action))
         gate, change = self.transition(hidden).chunk(2, dim=1)
         latent = torch.addcmul(states.latent, gate.sigmoid(), change)
-        reward = sight.reward[action] + self.outcome(hidden)[:, 0].float()
-        guess = states.guess + sight.regret.index_select(0, action) - reward.detach()
+        reward = edges.reward[action] + self.outcome(hidden).squeeze(1).float()
+        guess = states.guess + edges.regret.index_select(0, action) - reward.detach()
         after = DagStates(scene, states.level + 1, scene.target[action], latent, guess)
         return after, Outcome(reward, torch.ones_like(reward), scene.goes_on[action])
 
     def value(self, states: DagStates) -> Tensor:
-        return states.guess + self.correction(states.latent)[:, 0].float()
+        return states.guess + self.correction(states.latent).squeeze(1).float()

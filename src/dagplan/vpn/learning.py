@@ -88,16 +88,20 @@ def prediction_losses(model: Model, states: Any, experience: Experience, target:
     Returns the sums of the Huber losses on value, reward and steps, and of the cross-entropy on the episode's end.
     """
     rows = torch.arange(len(target), device=target.device)
-    values, outcomes, visited = [model.value(states)], [], [rows]
+    values = [model.value(states)]
+    outcomes = []
+    visited = [rows]
     for _ in range(k):
         states, outcome = model.step(states, experience.decisions.action[rows])
         outcomes.append(outcome)
         going = (experience.following[rows] >= 0).nonzero()[:, 0]
-        states, rows = take(states, going), experience.following[rows[going]]
+        states = take(states, going)
+        rows = experience.following[rows[going]]
         values.append(model.value(states))
         visited.append(rows)
 
-    acted, predicted = torch.cat(visited[:-1]), joined(outcomes)
+    acted = torch.cat(visited[:-1])
+    predicted = joined(outcomes)
     goes_on = experience.following[acted] >= 0
     return {
         "value": huber_loss(torch.cat(values), target[torch.cat(visited)], reduction="sum"),

@@ -39,7 +39,8 @@ def plan(roots: State, expand: Callable[[State], Children], branching: Sequence[
     """
     children = expand(roots)
     q = children.reward + children.discount * children.value
-    if (depth := len(branching)) == 1:  # The best action is among the best few, so there is nothing to drop.
+    depth = len(branching)
+    if depth == 1:  # The best action is among the best few, so there is nothing to drop.
         return [Level(children, q, children.parent[:0])]
     kept = best_few(q, children.parent, branching[0])
     below = plan(take(children.state, kept), expand, branching[1:])

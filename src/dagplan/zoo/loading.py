@@ -3,23 +3,13 @@
 import os
 from typing import Any
 
-from dagplan.core.errors import check_choice
-from dagplan.oass.module import OASS
 from dagplan.policy.checkpoint import read_checkpoint
-from dagplan.training.method import Policy
-from dagplan.vpn.module import VPN
-
-MODELS: dict[str, type[Policy]] = {"OASS": OASS, "VPN": VPN}
-
-
-def model_class(name: str) -> type[Policy]:
-    check_choice("model", name, MODELS)
-    return MODELS[name]
+from dagplan.training.method import Method, method_class
 
 
 def load_pretrained(
     model: str | os.PathLike[str], *, freeze_encoder: bool = False, refit_scaling: bool = False, **overrides: Any
-) -> Policy:
+) -> Method:
     """A trained model on the CPU, ready to `plan` or to be fine-tuned by `Trainer.fit`.
 
     Args:
@@ -29,5 +19,5 @@ def load_pretrained(
         overrides: Options of the model to change, such as `learning_rate`, or a VPN's `depth`.
     """
     checkpoint = read_checkpoint(model)
-    kind = model_class(checkpoint["dagplan"].get("model"))
-    return kind.from_checkpoint(checkpoint, freeze_encoder=freeze_encoder, refit_scaling=refit_scaling, **overrides)
+    method = method_class(str(checkpoint["dagplan"].get("model")))
+    return method.from_checkpoint(checkpoint, freeze_encoder=freeze_encoder, refit_scaling=refit_scaling, **overrides)

@@ -1,0 +1,110 @@
+"""What a policy is: a plain module from graphs to a score for each edge."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dagplan.core.errors import InputError, listing
+from dagplan.core.packed import Packed
+from dagplan.core.paths import Paths, best_paths, follow, path_rewards
+from dagplan.core.spec import Spec
+from dagplan.encoders.observation import Observation, Observer
+from dagplan.encoders.regression import Examples, LinearRewards
+from dagplan.graph.attributes import array
+from dagplan.graph.dag import DAG, to_packed
+from dagplan.graph.solve import Path, choose_paths
+
+
+class Policy(nn.Module):
+    """A subclass adds its networks and `scores`. The scaling, and the baselines' regression, travel with it."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        self.spec = spec
+        self.observer = Observer(spec.schema, spec.view)
+        self.baseline = LinearRewards(self.observer.layout)
+
+    def scores(self, graphs: Packed) -> Tensor:
+        """[E] logits: the policy at a node is their softmax over its out-edges."""
+        raise NotImplementedError
+
+    def prime(self, examples: Examples) -> None:
+        """Set starting weights from training data."""
+
+    def encoders(self) -> list[nn.Module]:
+        """The modules that `freeze_encoder` holds still."""
+        return []
+
+    def forward(self, graphs: DAG | Packed) -> Tensor:
+        """One logit for each column of `graphs.edge_index`."""
+        if not isinstance(graphs, Packed):
+            graphs = to_packed(graphs, names=False)
+        return self.scores(graphs)
+
+    def observe(self, graphs: Packed) -> Observation:
+        """All that a network may be given."""
+        return self.observer(graphs)
+
+    @property
+    def reward_scale(self) -> float:
+        """What a typical wrong turn lost in training, in the user's units."""
+        return self.observer.reward_scale.item()
+
+    def scaled_rewards(self, graphs: Packed) -> Tensor:
+        """[E] in units of `reward_scale`. They are for losses; no network takes them."""
+        rewards = torch.from_numpy(graphs.reward / self.reward_scale)
+        return rewards.float().to(self.observer.reward_scale.device)
+
+    def estimates(self, graphs: Packed) -> np.ndarray:
+        """[E, 3] the baselines' estimates of each edge's reward; see `LinearRewards`."""
+        return array(self.baseline(self.observe(graphs)))
+
+    def choose(self, graphs: Packed, rng: np.random.Generator | None = None) -> Paths:
+        """Take the best-scored edge at each node or, given `rng`, draw one from the policy."""
+        scores = array(self.scores(graphs))
+        faulty = np.isnan(scores) | (scores == np.inf)
+        if faulty.any():
+            graph = np.searchsorted(graphs.edge_ptr, faulty.argmax(), "right") - 1
+            raise InputError(
+                f"The model's scores are not finite on graph {listing([graphs.graph_names()[graph].as_py()])}: "
+                "its features are far outside those seen in training, or training has diverged."
+            )
+        if rng is not None:
+            scores = scores + rng.gumbel(size=len(scores))
+        return follow(graphs, scores)
+
+    def plan(
+        self, dags: Any, *, columns: Mapping[str, str] | None = None, sample: bool = False, seed: int | None = None
+    ) -> list[Path]:
+        """A path through each of `dags`, which need no rewards and may be anything that `dagplan.solve` takes.
+
+        It takes the best-scored edge at each node or, with `sample`, draws one from the policy. `columns` maps our
+        names to yours; by default the mapping from training applies, wherever its columns are present.
+        """
+        rng = np.random.default_rng(seed) if sample else None
+        aliases = self.spec.aliases if columns is None else {}
+        with self.deciding():
+            return choose_paths(dags, lambda graphs: self.choose(graphs, rng), columns, self.spec.schema, aliases)
+
+    def batch_scores(self, graphs: Packed, task: Any) -> dict[str, float]:
+        """Means over a training batch, for the logs."""
+        reward = float(path_rewards(graphs, follow(graphs, array(self.scores(graphs)))).mean())
+        optimum = float(path_rewards(graphs, best_paths(graphs)).mean())
+        return {"reward": reward, "optimum": optimum, "regret": optimum - reward}
+
+    @contextmanager
+    def deciding(self) -> Iterator[None]:
+        """With no dropout and no gradients, and afterwards as it was."""
+        was_training = self.training
+        if was_training:
+            self.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            if was_training:
+                self.train()

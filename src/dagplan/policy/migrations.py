@@ -1,0 +1,41 @@
+"""Bringing checkpoints of earlier formats up to date. Each step describes files that exist, so it never changes."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def from_format_1(checkpoint: dict[str, Any]) -> None:
+    """The networks moved into `policy`, and what had been told from column names is now stated."""
+    for key in ("state_dict", "current_model_state"):  # Weight averaging keeps the second.
+        if key in checkpoint:
+            checkpoint[key] = {f"policy.{name}": tensor for name, tensor in checkpoint[key].items()}
+
+    header = checkpoint["dagplan"]
+    header["model"] = header["model"].lower()
+    header["familiar"] = header.pop("at_home", False)
+    header["memory"] = {}
+    for columns in header["columns"].values():
+        for column in columns:
+            column["raw"] = bool(header["columns"]["step"]) and column["name"].startswith("raw ")
+
+    steps = {column["name"] for column in header["columns"]["step"]}
+    header["encoder"] = "gnn"
+    if steps:
+        header["encoder"] = "series"
+    if "raw expected price" in steps:
+        header["encoder"] = "day-ahead"
+    if "raw cost" in steps:
+        header["encoder"] = "drift"
+
+    header["world"] = "dag"
+    if [column["name"] for column in header["columns"]["node"]] == ["maze square", "maze piece"]:
+        header["world"] = "maze"
+
+    data = header.setdefault("data", {})
+    header["aliases"] = {}
+    if "task" not in data:
+        header["aliases"] = data.pop("columns", None) or {}
+        data |= {"task": "tables", "horizon": header["view"]["horizon"]}
+
+
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: from_format_1}  # by the format that each one reads

@@ -1,0 +1,145 @@
+"""The user's own graphs, as a task."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dagplan.core.errors import InputError
+from dagplan.core.schema import LEVELS, SPLITS, Schema
+from dagplan.core.sources import Dataset, Graphs, split_by
+from dagplan.core.spec import Spec
+from dagplan.core.view import Horizon, View
+from dagplan.graph.sequences import DAGs, Objects, is_table, refuse_mapping
+from dagplan.tables.read import read_tables
+from dagplan.tasks.base import BaseTask, Need
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tables(BaseTask):
+    """Your own graphs.
+
+    Args:
+        path: An edges file, or a folder of tables.
+        horizon: How many edges ahead a policy sees the columns that are not known: a whole number from 0, or all.
+        known: Columns that are visible over the whole graph.
+        features: The feature columns to take from tables; by default, all.
+        columns: Our column names mapped to yours, such as {source: from, cost: minutes}.
+        categorical: Columns of numbers that are really labels.
+        cache_dir: Where large tables are kept once prepared.
+    """
+
+    path: str | None = None  # From Python it may be anything that `GraphDataModule` takes.
+    horizon: Horizon | None = None
+    known: Sequence[str] | None = None
+    features: Sequence[str] | None = None
+    columns: Mapping[str, str] | None = None
+    categorical: Sequence[str] | None = None
+    cache_dir: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.path is None:
+            raise InputError("Name your graphs with --data.path, or a task with --data.task or --config oass-routing.")
+        if self.horizon is not None:
+            View(self.horizon)
+        if not is_table(self.path) and (self.features is not None or self.categorical):
+            raise InputError("features and categorical apply to tables; these graphs bring their columns with them.")
+
+    def settings(self) -> dict[str, Any]:
+        """The model keeps the known columns in its view, and the mapping of names as its aliases."""
+        options = super().settings()
+        if not isinstance(self.path, str | os.PathLike):
+            options["path"] = None
+        return {name: value for name, value in options.items() if name not in ("known", "columns", "cache_dir")}
+
+    @classmethod
+    def still_apply(cls, stored: Mapping[str, Any], stated: Collection[str], fine_tuning: bool) -> dict[str, Any]:
+        if fine_tuning and "path" in stated:  # What is visible in new graphs is for the user to say.
+            return {name: value for name, value in stored.items() if name not in ("features", "horizon")}
+        return dict(stored)
+
+    def spec(self, dataset: Dataset, schema: Schema, view: View) -> Spec:
+        return replace(super().spec(dataset, schema, view), aliases=dict(self.columns or {}))
+
+    def load(self) -> Dataset:
+        return self.load_for(Need())
+
+    def load_for(self, need: Need) -> Dataset:
+        graphs, labels, notes = self._read(need)
+        rule = "Split by the split column."
+        if labels is None:
+            rule = "Split 80/10/10 in the order that graphs first appear."
+            labels = _split_in_order(len(graphs))
+        return Dataset(split_by(graphs, labels), self._view(graphs.schema, need), (rule, *notes))
+
+    def can_reuse(self, dataset: Dataset, loaded_for: Need, need: Need) -> bool:
+        schema = dataset.splits["all"].schema
+        if schema.sense is None and need.stage != "predict":
+            return False
+        if self._aliases(loaded_for) != self._aliases(need):
+            return False
+        if self._view(schema, need) != dataset.view:
+            return False
+        wanted = _wanted_columns(need)
+        if wanted is None:
+            return _wanted_columns(loaded_for) is None
+        return _kinds(schema) == _kinds(wanted)
+
+    def _read(self, need: Need) -> tuple[Graphs, np.ndarray | None, tuple[str, ...]]:
+        """The graphs, each one's position in `SPLITS` if they state it, and notes for the user."""
+        source: Any = self.path
+        if isinstance(source, DAGs):
+            refuse_mapping(self.columns)
+            return source.graphs, source.split, ()
+        if not is_table(source):
+            graphs, labels = Objects(source, self.columns, self._aliases(need)).survey()
+            return graphs, labels, ()
+        like = _wanted_columns(need)
+        tables = read_tables(
+            source,
+            features=self.features if like is None else None,
+            columns=self.columns,
+            aliases=self._aliases(need),
+            categorical=self.categorical or (),
+            like=like,
+            rewards="optional" if need.stage == "predict" else "required",
+            cache_dir=self.cache_dir,
+        )
+        return tables.graphs, tables.split, tables.notes
+
+    def _aliases(self, need: Need) -> Mapping[str, str]:
+        if self.columns is not None or need.model is None:
+            return {}
+        return need.model.aliases
+
+    def _view(self, schema: Schema, need: Need) -> View | None:
+        """Unless `known` is given, a trained model's known columns stay known."""
+        known = self.known
+        if known is None and need.model is not None:
+            present = {name.lower() for name in schema.names}
+            known = [name for name in need.model.view.known if name.lower() in present]
+        checked = View.of(schema, 0, known or ())
+        if self.horizon is None:
+            return None
+        return View(self.horizon, checked.known)
+
+
+def _wanted_columns(need: Need) -> Schema | None:
+    """Scoring and planning take the model's columns. Training takes every column, also when it fine-tunes."""
+    if need.model is None or need.stage == "fit":
+        return None
+    return need.model.schema
+
+
+def _kinds(schema: Schema) -> set[tuple[str, str, bool]]:
+    return {(level, column.name, column.categories is None) for level in LEVELS for column in schema.columns(level)}
+
+
+def _split_in_order(graphs: int) -> np.ndarray:
+    """[G] positions in `SPLITS`."""
+    held_out = (graphs + 5) // 10
+    if graphs in (3, 4):
+        held_out = 1
+    return np.repeat(np.arange(len(SPLITS)), [graphs - 2 * held_out, held_out, held_out])
