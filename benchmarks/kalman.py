@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dagplan.core.packed import Packed
-from dagplan.prices.columns import BOUGHT, column
+from dagplan.prices.columns import BOUGHT
 from dagplan.prices.execution import Execution
-from dagplan.prices.trellis import edge_steps, held_after
+from dagplan.prices.trellis import held_after
 from dagplan.prices.windows import PERSISTENCE, VOLATILITY, WARM_UP, WindowTask
+from dagplan.series.graphs import column, edge_steps
 
 CHUNK = 100
 BELIEFS = np.linspace(-0.6, 0.6, 601)  # the next step's expected change, in volatilities

@@ -20,11 +20,12 @@ import dagplan
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, best_paths, follow, path_rewards
 from dagplan.core.registry import TASKS
-from dagplan.prices.columns import BOUGHT, HELD, PRICE, RAW, column
-from dagplan.prices.trellis import edge_steps, held_after
+from dagplan.prices.columns import BOUGHT, HELD, PRICE
+from dagplan.prices.trellis import held_after
 from dagplan.prices.windows import WindowTask
+from dagplan.series.graphs import column, edge_steps
 
-TASKS = {"trading": 1e4, "execution": 1e2}  # to basis points of the first price, which is 100
+UNITS = {"trading": 1e4, "execution": 1e2}  # to basis points of the first price, which is 100
 TRAIN, TUNE, TEST = range(3)  # streams of windows
 PEER_WINDOWS = {"trading": 25_600, "execution": 51_200}  # at least as many as dagplan trains on
 TEST_WINDOWS, WALK_WINDOWS = 5_000, 1_000
@@ -46,7 +47,7 @@ def features(task: WindowTask, stream: int, count: int) -> tuple[np.ndarray, np.
     """What dagplan's network reads [G, T, inputs], and the prices [G, T]."""
     inputs, prices = [], []
     for graphs, *_ in kalman.windows(task, stream, count):
-        read = [not c.name.startswith(RAW) for c in graphs.schema.step]
+        read = [not c.raw for c in graphs.schema.step]
         left = np.tile(np.linspace(1, 0, task.window, dtype=np.float32), len(graphs))
         inputs.append(np.column_stack([graphs.step_features[:, read], left]))
         prices.append(column(graphs, "step", PRICE))
@@ -92,7 +93,7 @@ def rewards(
             chosen |= {INFORMED: follow(graphs, -losses), "optimum": best_paths(graphs)}
         for policy, paths in chosen.items():
             lost = np.add.reduceat(losses[paths.edges], paths.ptr[:-1])
-            found[policy].append([TASKS[name] * path_rewards(graphs, paths), 1e4 * lost])
+            found[policy].append([UNITS[name] * path_rewards(graphs, paths), 1e4 * lost])
     return {policy: np.hstack(parts) for policy, parts in found.items()}
 
 
@@ -174,7 +175,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (signal, tune, walk, markets)}
     parser = harness.parser(__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=["signal", "walk", "markets"])
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--tasks", nargs="+", choices=UNITS, default=list(UNITS))
     args = parser.parse_args()
     for part in args.parts:
         parts[part](args.peers, args.tasks)

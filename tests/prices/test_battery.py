@@ -12,10 +12,10 @@ import dagplan
 from dagplan.core.errors import InputError
 from dagplan.core.packed import concatenate
 from dagplan.core.paths import best_paths, path_rewards
-from dagplan.prices.columns import PAID, column
+from dagplan.prices.columns import PAID
 from dagplan.prices.day_lookahead import PriceProcess
 from dagplan.prices.replan import Replanner
-from dagplan.prices.trellis import edge_steps
+from dagplan.series.graphs import column, edge_steps
 from markets import fitted, hourly, on_file, report_of, schedule, whole
 from peeking import shaken
 

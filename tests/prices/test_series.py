@@ -142,7 +142,7 @@ def test_factored_states_give_the_dense_scores_and_gradients():
     steps, choice = torch.randn(6, 5, 4, requires_grad=True), torch.randn(9, 4, requires_grad=True)
     place, layer = torch.tensor([3, 0, 0, 1, 3, 4, 3, 1, 0]), torch.nn.Linear(4, 1)
     plain = torch.stack([layer(steps[copy, place[e]] * choice[e]) for copy in range(6) for e in range(9)])
-    scores = Factored(steps, choice, place).through(layer)
+    scores = Factored(steps, choice, place).project(layer)
     torch.testing.assert_close(scores, plain)
     slopes = [torch.autograd.grad(s.square().sum(), (steps, choice, layer.weight)) for s in (scores, plain)]
     torch.testing.assert_close(*slopes)

@@ -19,19 +19,28 @@ class Factored:
         return torch.Size([len(self.steps) * len(self.choice), self.choice.shape[1]])
 
     def dense(self) -> Tensor:
+        """[E, width]"""
         return (self.steps.index_select(1, self.place) * self.choice).flatten(0, 1)
 
-    def through(self, layer: nn.Linear) -> Tensor:
-        """`layer(self.dense())`, as one small matrix product for each time step."""
-        (copies, places, width), edges = self.steps.shape, len(self.place)
+    def project(self, layer: nn.Linear) -> Tensor:
+        """[E, outputs] `layer(self.dense())`. With one output, it is a small matrix product for each time step."""
+        copies, places, width = self.steps.shape
+        edges = len(self.place)
         counts = torch.bincount(self.place, minlength=places)
-        most = int(counts.max()) if edges else 0
-        if layer.out_features > 1 or places * most >= copies * edges:
+        widest = int(counts.max())
+        if layer.out_features > 1 or places * widest >= copies * edges:
             return layer(self.dense())
+
+        # The table has a row for each time step, and in it a slot for each of the step's edges.
         place, order = self.place.sort(stable=True)
+        first_edge = counts.cumsum(0) - counts
         slot = torch.empty_like(place)
-        slot[order] = place * most + torch.arange(edges, device=place.device) - (counts.cumsum(0) - counts)[place]
+        slot[order] = place * widest + torch.arange(edges, device=place.device) - first_edge[place]
         weights = self.choice * layer.weight
-        table = weights.new_zeros(places * most, width).index_copy(0, slot, weights).view(places, most, width)
-        scores = torch.bmm(table, self.steps.permute(1, 2, 0)).flatten(0, 1).index_select(0, slot).T.reshape(-1, 1)
-        return scores if layer.bias is None else scores + layer.bias
+        table = weights.new_zeros(places * widest, width).index_copy(0, slot, weights)
+
+        by_slot = torch.bmm(table.view(places, widest, width), self.steps.permute(1, 2, 0))  # [P, widest, C]
+        scores = by_slot.flatten(0, 1).index_select(0, slot).T.reshape(-1, 1)
+        if layer.bias is None:
+            return scores
+        return scores + layer.bias

@@ -14,13 +14,16 @@ from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, best_paths, follow, path_rewards
 from dagplan.core.schema import Schema
 from dagplan.core.sources import Dataset
-from dagplan.prices.columns import BOUGHT, ERROR, PAID, PRICE, Columns, column, ratio
-from dagplan.prices.days import FORECAST, MISS, SEVEN_DAY_MEAN, Days, day_columns
-from dagplan.prices.episodes import Episodes, Steps
-from dagplan.prices.power import from_market, generated_prices, price_files, to_midnight
+from dagplan.prices.columns import BOUGHT, ERROR, FORECAST, MISS, PAID, PRICE, RAW_COLUMNS, SEVEN_DAY_MEAN
+from dagplan.prices.days import Days, day_columns
+from dagplan.prices.power import from_market, generated_prices, to_midnight
 from dagplan.prices.replan import Replanner, padded_rows
-from dagplan.prices.task import SeriesTask
-from dagplan.prices.trellis import edge_steps, trellis, with_columns
+from dagplan.prices.task import PriceTask, price_steps
+from dagplan.prices.trellis import trellis
+from dagplan.series.episodes import Episodes
+from dagplan.series.features import Columns, ratio
+from dagplan.series.files import series_files
+from dagplan.series.graphs import column, edge_steps, with_columns
 from dagplan.tables.prices import PriceTable
 
 MAX_LEVELS = 200
@@ -30,7 +33,7 @@ ERROR_DECAY = 0.9  # an hour, in the re-planning baseline
 
 
 @dataclass(frozen=True, kw_only=True)
-class Battery(SeriesTask):
+class Battery(PriceTask):
     """A graph is a calendar day, and the battery is empty at each midnight. A price is seen just before acting on it.
 
     `path` may also be a folder with a price file for each market, all with the same column names.
@@ -50,6 +53,7 @@ class Battery(SeriesTask):
     val_graphs: int = 200
     test_graphs: int = 400
 
+    encoder: ClassVar[str] = "day-ahead"
     endless: ClassVar[bool] = False
     period: ClassVar[str] = "day"
     holding: ClassVar[str] = "charge"
@@ -70,9 +74,9 @@ class Battery(SeriesTask):
         if self.path is None:
             tables = [generated_prices(self.train_graphs + self.val_graphs + self.test_graphs, self.seed)]
         else:
-            tables = [self.read(file) for file in price_files(self.path)]
+            tables = [self.read(file) for file in series_files(self.path)]
             if len(tables) > 1:
-                tables = list(map(from_market, tables, (file.name for file in price_files(self.path))))
+                tables = list(map(from_market, tables, (file.name for file in series_files(self.path))))
         markets = [(table, Days(table.time)) for table in map(to_midnight, tables)]
         if len(minutes := sorted({days.seconds / 60 for _, days in markets})) > 1:
             raise InputError(f"The files' prices are {minutes[0]:g} and {minutes[1]:g} minutes apart. Resample to one.")
@@ -85,7 +89,7 @@ class Battery(SeriesTask):
     def _episodes(self, table: PriceTable, days: Days) -> Episodes:
         known = {name: table.values[name] for name in self.forecasts}
         own = day_columns(days, table.values[self.price or "price"], known)
-        steps = Steps.of(own, {name: table.values[name] for name in self.features})
+        steps = price_steps(own, {name: table.values[name] for name in self.features})
         return Episodes(self.build, steps, table.stamps, days.starts, days.stops)
 
     def load(self) -> Dataset:
@@ -94,7 +98,7 @@ class Battery(SeriesTask):
         every, chosen, first = Episodes.join(markets), [], 0
         for market in markets:
             priced = first + np.flatnonzero(
-                ~np.logical_or.reduceat(np.isnan(market.steps.quotes[PRICE]), market.starts)
+                ~np.logical_or.reduceat(np.isnan(market.steps.outcomes[PRICE]), market.starts)
             )
             chosen.append({name: priced[at] for name, at in self.split(len(priced)).items()})
             first += len(market)
@@ -109,7 +113,7 @@ class Battery(SeriesTask):
 
     def split(self, count: int) -> dict[str, np.ndarray]:
         if self.path is not None:
-            return super().split(count)
+            return self.split_by_time(count)
         train, val, test = np.split(np.arange(count), np.cumsum([self.train_graphs, self.val_graphs]))
         return {"train": train, "val": val, "test": test, "all": test}
 
@@ -147,7 +151,7 @@ class Battery(SeriesTask):
         levels, moves = self._levels
         graph = trellis(steps, range(levels + 1), sorted(range(-moves, moves + 1), key=abs))
         graph = replace(graph, edge_features=graph.edge_features / levels, node_features=graph.node_features / levels)
-        return with_columns(graph, "edge", {PAID: self._paid(graph)})
+        return with_columns(graph, "edge", {PAID: self._paid(graph)}, raw=RAW_COLUMNS)
 
     def _paid(self, graphs: Packed) -> np.ndarray:
         """[E] MWh at the meter."""

@@ -8,14 +8,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from dagplan.core.errors import InputError
-from dagplan.prices.columns import (
-    ERROR,
-    EXPECTED,
-    PAST_MISS,
-    PRICE,
-    RAW,
+from dagplan.prices.columns import ERROR, EXPECTED, FORECAST, MISS, PAST_MISSES, PRICE, SEVEN_DAY_MEAN
+from dagplan.series.features import (
+    DAY,
     Columns,
     calendar,
+    coalesce,
     earlier,
     ratio,
     seconds_into_day,
@@ -23,12 +21,6 @@ from dagplan.prices.columns import (
     weekday,
 )
 
-SEVEN_DAY_MEAN = RAW + "seven-day mean"
-FORECAST = RAW + "forecast"  # the first known column or, without one, the seven-day mean
-MISS = "miss"  # of the price from the first guess
-
-DAY = 86400
-PAST_DAYS = 56  # whose misses show how the times of day err together
 KNOWN_SLOTS = 4  # a model always has this many, so that it can take another market's forecasts, or none
 SHORTEST_STEP = 300  # seconds; the lookahead's work grows with the square of a day's steps
 
@@ -118,11 +110,11 @@ def day_columns(days: Days, price: np.ndarray, known: Mapping[str, np.ndarray]) 
     settled = np.where(days.day >= 2, guess, np.nan)
     miss = price - settled
     # On a file's first day there may be nothing to go on but the opening price, which every decision sees.
-    expected = _first(guess, days.rows(days.mean(guess)), price[days.starts][days.day], 0.0)
+    expected = coalesce(guess, days.rows(days.mean(guess)), price[days.starts][days.day], 0.0)
     middle = days.rows(days.mean(expected))
     swing = days.rows(days.mean(np.abs(expected - middle)))
     errors = (days.level(np.abs(miss), 14), swing / 2, np.abs(middle) / 10)
-    error = _first(*(np.where(values > 1e-6 * np.abs(middle), values, np.nan) for values in errors), 1.0)
+    error = coalesce(*(np.where(values > 1e-6 * np.abs(middle), values, np.nan) for values in errors), 1.0)
 
     prices = {
         "yesterday": days.ago(price, 1),
@@ -143,12 +135,12 @@ def day_columns(days: Days, price: np.ndarray, known: Mapping[str, np.ndarray]) 
         "miss over yesterday": days.level(miss, 1),
     }
     # Forecasts miss by more where they are far from the usual level.
-    unusual = _first(expected - days.level(price, 28), 0.0) / error
+    unusual = coalesce(expected - days.level(price, 28), 0.0) / error
     doubt = error * (1 + (unusual / 4) ** 2) ** 0.25
     own = {PRICE: price, EXPECTED: expected, ERROR: doubt}
     own[MISS] = np.arcsinh((price - expected) / doubt)
-    own[SEVEN_DAY_MEAN] = _first(seven_days, days.rows(days.mean(seven_days)))
-    own[FORECAST] = _first(*list(known.values())[:1], own[SEVEN_DAY_MEAN])
+    own[SEVEN_DAY_MEAN] = coalesce(seven_days, days.rows(days.mean(seven_days)))
+    own[FORECAST] = coalesce(*list(known.values())[:1], own[SEVEN_DAY_MEAN])
     # Rounded, or without forecasts the rounding error in "lately" would be scaled up into a feature.
     own |= {name: ((values - expected) / error).round(9) for name, values in prices.items()}
     own |= {name: values / error for name, values in misses.items()}
@@ -157,11 +149,11 @@ def day_columns(days: Days, price: np.ndarray, known: Mapping[str, np.ndarray]) 
     own |= calendar(days.time, 4)
     # One wild day must not pass for the usual shape of the misses.
     tamed = miss / doubt / np.sqrt((1 + days.rows(days.mean((miss / doubt) ** 2))) / 2)
-    own |= {f"{PAST_MISS}{n}": days.ago(tamed, n) for n in range(1, PAST_DAYS + 1)}
+    own |= {name: days.ago(tamed, n) for n, name in enumerate(PAST_MISSES, 1)}
 
     # A forecast of the price keeps its distance from the blend. Any other column, such as a load, shrinks to that size.
-    apart = {name: v - expected - _first(days.level(v - settled, 28), 0.0) for name, v in known.items()}
-    size = {name: _first(days.level(np.abs(v), 28), days.rows(days.mean(np.abs(v)))) for name, v in apart.items()}
+    apart = {name: v - expected - coalesce(days.level(v - settled, 28), 0.0) for name, v in known.items()}
+    size = {name: coalesce(days.level(np.abs(v), 28), days.rows(days.mean(np.abs(v)))) for name, v in apart.items()}
     slots = [apart[name] / np.fmax(error, size[name]) for name in sorted(known, key=str.lower)]
     slots += [np.zeros(len(price))] * (KNOWN_SLOTS - len(slots))
     return own | {f"known column {n}": values for n, values in enumerate(slots, 1)}
@@ -173,12 +165,5 @@ def _blend(days: Days, price: np.ndarray, guesses: list[np.ndarray]) -> np.ndarr
     misses = np.stack([days.level(np.abs(price - guess), 28) for guess in guesses])
     least = np.fmin.reduce(misses, axis=0)
     # A guess with no record yet counts only where there is no other.
-    weights = np.where(misses == least, 1.0, _first(ratio(least, misses) ** 4, 1e-30)) * ~np.isnan(values)
+    weights = np.where(misses == least, 1.0, coalesce(ratio(least, misses) ** 4, 1e-30)) * ~np.isnan(values)
     return ratio(np.nansum(weights * values, axis=0), weights.sum(axis=0))
-
-
-def _first(values: np.ndarray, *fallbacks: np.ndarray | float) -> np.ndarray:
-    """At each row, the first value that is not missing."""
-    for fallback in fallbacks:
-        values = np.where(np.isnan(values), fallback, values)
-    return values

@@ -1,13 +1,17 @@
-"""The lookahead for trading and execution: forecast the price's next change, and plan on how that forecast moves."""
+"""The encoder for trading and execution: forecast the price's next change, and plan on how that forecast moves."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss
 
+from dagplan.core.errors import InputError
+from dagplan.encoders import Encoding
 from dagplan.encoders.observation import Layout, Observation
+from dagplan.encoders.series import Series, padded_rows
 from dagplan.graph.attributes import array
 from dagplan.prices.columns import BOUGHT, CHANGE, COST, HELD
 from dagplan.prices.drift import Shape, advantages, prospects
@@ -21,8 +25,39 @@ LEAST_SPREAD = 0.003  # of a forecast, in usual changes
 LARGEST_CHANGE = 6.0  # in usual changes; a larger one teaches no more
 
 
+class Drift(Series):
+    """Beside each step's state the LSTM gives a forecast, on which the lookahead plans."""
+
+    def build(self, layout: Layout) -> None:
+        if not self.lookahead:
+            return super().build(layout)
+        if not {BOUGHT, HELD, CHANGE, COST} <= set(layout.schema.names):
+            raise InputError("The drift encoder plans for trading and execution, and these graphs are of neither.")
+        self.build_memory(self.known.channels, backwards=True)
+        self.drift = DriftLookahead()
+        self.build_states(layout, forecasts=1)
+
+    def forward(self, seen: Observation) -> Encoding:
+        if not self.lookahead:
+            return super().forward(seen)
+        rows = padded_rows(seen.step_ptr)
+        outputs = self.step_states(seen, rows, self.known(seen.step_known, rows))
+        states, forecast = outputs.split([self.width, 1], dim=2)
+        forecast = GAIN * forecast[..., 0].float()
+        state = self.edge_states(seen, states.contiguous().tanh())
+        return Encoding(
+            replace(state, choice=state.choice * self.correction),
+            self.drift(seen, forecast, rows, state.place),
+            loss=self.drift.loss(seen, forecast, rows),
+        )
+
+
 class DriftLookahead(nn.Module):
-    """For graphs where what is held gains the price's change. Every step teaches the forecast, traded on or not."""
+    """For graphs where what is held gains the price's change.
+
+    A forecast is [G, T], in usual changes, and is laid out by `rows` [G, T]. The module learns two things about it: its
+    spread, and its memory in steps.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -30,43 +65,56 @@ class DriftLookahead(nn.Module):
         self.log_memory = nn.Parameter(torch.tensor(math.log(5.0) / PACE))
         self._solved: tuple[Shape, float, np.ndarray] | None = None
 
-    @staticmethod
-    def suits(layout: Layout) -> bool:
-        columns = {(level, c.name) for level in ("edge", "node", "step") for c in layout.schema.columns(level)}
-        known = {("edge", BOUGHT), ("node", HELD)}
-        return known | {("step", CHANGE), ("step", COST)} <= columns and all(layout.view.knows(*c) for c in known)
+    @property
+    def spread(self) -> Tensor:
+        return (PACE * self.log_spread).exp()
 
-    def forward(self, seen: Observation, forecast: Tensor, rows: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
-        """The edges' advantages [E], and the loss.
+    @property
+    def memory(self) -> Tensor:
+        return (PACE * self.log_memory).exp()
 
-        `forecast` [G, T] is laid out by `rows` [G, T]. `place` is the time step of each edge of the first graph, if
-        all have its shape, or else of every edge, counted along `rows`.
-        """
-        forecast = GAIN * forecast.float()
-        change = seen.raw["step", CHANGE][rows[:, 1:]].clamp(-LARGEST_CHANGE, LARGEST_CHANGE)
-        taught = ~change.isnan() & (rows[:, 1:] > rows[:, :-1])
-        loss = huber_loss(forecast[:, :-1], change.nan_to_num(), reduction="none", delta=2.0)
+    def loss(self, seen: Observation, forecast: Tensor, rows: Tensor) -> Tensor:
+        """Every step teaches the forecast, traded on or not."""
+        change = seen.raw["step", CHANGE][rows[:, 1:]].clamp(-LARGEST_CHANGE, LARGEST_CHANGE).float()
+        observed = ~change.isnan() & (rows[:, 1:] > rows[:, :-1])
+        regression = huber_loss(forecast[:, :-1], change.nan_to_num(), reduction="none", delta=2.0)
 
-        forecast = forecast.detach()
-        spread, memory = (PACE * self.log_spread).exp(), (PACE * self.log_memory).exp()
         # The Gaussian likelihoods of the forecast's size and of its moves.
+        forecast = forecast.detach()
+        spread = self.spread
+        memory = self.memory
         size = (forecast[:, :-1].square() + LEAST_SPREAD**2) / spread**2
         moved = (forecast.diff() / spread.detach()).square() / 2 * (1 + memory)  # 1 on average in an AR(1) process
         fit = size / 2 + spread.log() + moved - memory.log1p()
-        loss = ((loss + 0.01 * fit) * taught).sum()
+        return ((regression + 0.01 * fit) * observed).sum()
 
-        copies, unit = len(seen.edge_known) // len(place), spread.item()
-        edges, held = seen.edge_index[:, : len(place)], seen.raw["node", HELD][: len(seen.batch) // copies]
-        traded = seen.raw["edge", BOUGHT][: len(place)].abs()
-        shape = Shape(*(array(a).copy() for a in (*edges, place, traded.nan_to_num(), held.nan_to_num())))
-        cost = seen.raw["step", COST][rows]
-        series = (array(values.reshape(copies, -1)).astype(np.float64) / unit for values in (forecast, cost))
-        advantage = advantages(shape, self._prospects(shape, memory.item()), *series).ravel() * np.float32(unit / EDGE)
-        return torch.from_numpy(advantage).to(rows.device), loss
+    def forward(self, seen: Observation, forecast: Tensor, rows: Tensor, place: Tensor) -> Tensor:
+        """[E] the edges' advantages.
 
-    def _prospects(self, shape: Shape, memory: float) -> np.ndarray:
-        """The table depends on the shape and the persistence alone, so with that rounded it lasts many batches."""
-        memory = math.exp(round(10 * math.log(min(100.0, max(0.01, memory)))) / 10)
-        if self._solved is None or memory != self._solved[1] or not all(map(np.array_equal, shape, self._solved[0])):
-            self._solved = shape, memory, prospects(shape, memory / (1 + memory))
-        return self._solved[2]
+        `place` is the time step of each edge of the first graph, if all have its shape, or else of every edge, counted
+        along `rows`.
+        """
+        edges = len(place)
+        copies = len(seen.edge_known) // edges
+        source, target = seen.edge_index[:, :edges]
+        traded = seen.raw["edge", BOUGHT][:edges].abs().nan_to_num()
+        held = seen.raw["node", HELD][: len(seen.batch) // copies].nan_to_num()
+        shape = Shape(*(array(values).copy() for values in (source, target, place, traded, held)))
+
+        spread = self.spread.item()
+        gain = array(forecast).reshape(copies, -1).astype(np.float64) / spread
+        cost = array(seen.raw["step", COST][rows]).reshape(copies, -1).astype(np.float64) / spread
+        advantage = advantages(shape, self._prospects(shape), gain, cost).ravel() * np.float32(spread / EDGE)
+        return torch.from_numpy(advantage).to(rows.device)
+
+    def _prospects(self, shape: Shape) -> np.ndarray:
+        """The table depends on the shape and the memory alone, so with that rounded it lasts many batches."""
+        memory = min(100.0, max(0.01, self.memory.item()))
+        memory = math.exp(round(10 * math.log(memory)) / 10)
+        if self._solved is not None:
+            last_shape, last_memory, table = self._solved
+            if memory == last_memory and all(map(np.array_equal, shape, last_shape)):
+                return table
+        table = prospects(shape, memory / (1 + memory))
+        self._solved = shape, memory, table
+        return table

@@ -8,9 +8,11 @@ import numpy as np
 from dagplan.core.errors import InputError, check_range
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths
-from dagplan.prices.columns import BOUGHT, HALF_SPREAD, HELD, PRICE, Columns, column, ratio
-from dagplan.prices.trellis import edge_steps, node_steps, towards, trellis, with_columns
-from dagplan.prices.windows import TREND, WindowTask
+from dagplan.prices.columns import BOUGHT, HALF_SPREAD, HELD, PRICE, TREND
+from dagplan.prices.trellis import towards, trellis
+from dagplan.prices.windows import WindowTask
+from dagplan.series.features import Columns, ratio
+from dagplan.series.graphs import column, edge_steps, node_steps, with_columns
 
 MAX_STATES = 100_000  # the lookahead keeps a table for each
 

@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths
 from dagplan.evaluation.plots import colours, label
-from dagplan.prices.columns import BOUGHT, CLOSE, PRICE, column
-from dagplan.prices.trellis import edge_steps, held_after, step_rewards
+from dagplan.prices.columns import BOUGHT, CLOSE, PRICE
+from dagplan.prices.trellis import held_after
+from dagplan.series.graphs import column, edge_steps, step_rewards
 
 TICKS = 5
 

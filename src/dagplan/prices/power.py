@@ -1,17 +1,15 @@
 """Where a battery's prices come from: a generator, a file, or a folder with a file for each market."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dagplan.core.errors import InputError, listing, printable
-from dagplan.prices.columns import seconds_into_day, trailing_mean, weekday
-from dagplan.prices.days import DAY, Days
+from dagplan.prices.days import Days
+from dagplan.series.features import DAY, seconds_into_day, trailing_mean, weekday
 from dagplan.tables.prices import PriceTable
-from dagplan.tables.sheet import SUFFIXES, TEXT
+from dagplan.tables.sheet import TEXT
 
 
 def generated_prices(days: int, seed: int) -> PriceTable:
@@ -29,16 +27,6 @@ def generated_prices(days: int, seed: int) -> PriceTable:
     price = forecast + 22 * trailing_mean(slow, 8) + 2 * fast + 3 * demand * np.maximum(spike - 2, 0)
     stamps = pa.array(time).cast(TEXT)
     return PriceTable(time, stamps, {"price": price.round(2), "forecast": forecast}, np.arange(len(time)))
-
-
-def price_files(path: str) -> list[Path]:
-    """The file, or the tables in the folder."""
-    if not (given := Path(path).expanduser()).is_dir():
-        return [given]
-    files = [file for file in given.iterdir() if file.name.lower().endswith(SUFFIXES) and file.name[0] != "."]
-    if not files:
-        raise InputError(f"The folder {printable(path)} has no file whose name ends in one of {listing(SUFFIXES)}.")
-    return sorted(files)
 
 
 def from_market(table: PriceTable, name: str) -> PriceTable:

@@ -9,10 +9,12 @@ from dagplan.core.errors import InputError, check_range
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths
 from dagplan.core.sources import Dataset
-from dagplan.prices.columns import BOUGHT, CLOSE, HALF_SPREAD, HELD, PRICE, UNIT, Columns, column, earlier, ratio
-from dagplan.prices.episodes import Episodes
-from dagplan.prices.trellis import edge_steps, node_steps, step_rewards, towards, trellis, with_columns
-from dagplan.prices.windows import TREND, YEARS, WindowTask
+from dagplan.prices.columns import BOUGHT, CLOSE, HALF_SPREAD, HELD, PRICE, TREND, UNIT, YEARS
+from dagplan.prices.trellis import towards, trellis
+from dagplan.prices.windows import WindowTask
+from dagplan.series.episodes import Episodes
+from dagplan.series.features import Columns, earlier, ratio
+from dagplan.series.graphs import column, edge_steps, node_steps, step_rewards, with_columns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +58,7 @@ class Trading(WindowTask):
 
     def load(self) -> Dataset:
         dataset = super().load()
-        if isinstance(every := dataset.splits.get("predict"), Episodes) and (every.steps.quotes[PRICE] <= 0).any():
+        if isinstance(every := dataset.splits.get("predict"), Episodes) and (every.steps.outcomes[PRICE] <= 0).any():
             note = "Some prices are not above zero, so rewards are in the price's units, not shares of the first price."
             return replace(dataset, notes=(*dataset.notes, note))
         return dataset

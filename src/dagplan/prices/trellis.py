@@ -1,7 +1,6 @@
 """Graphs whose nodes are (time step, units held), and paths through them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +8,8 @@ from dagplan.core.build import RawGraphs, check_size, pack
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, follow
 from dagplan.core.schema import Schema, numeric
-from dagplan.prices.columns import BOUGHT, HELD, Columns, column
+from dagplan.prices.columns import BOUGHT, HELD
+from dagplan.series.graphs import column
 
 
 def trellis(
@@ -47,23 +47,6 @@ def trellis(
     return pack(raw)
 
 
-def with_columns(graphs: Packed, level: str, columns: Columns) -> Packed:
-    """The graphs with these feature columns added."""
-    features = np.column_stack([getattr(graphs, f"{level}_features"), *columns.values()]).astype(np.float32)
-    schema = replace(graphs.schema, **{level: graphs.schema.columns(level) + numeric(*columns)})  # type: ignore[arg-type]
-    return replace(graphs, schema=schema, **{f"{level}_features": features})
-
-
-def node_steps(graphs: Packed) -> np.ndarray:
-    """[N] each node's time step, counted across all the graphs."""
-    return graphs.node_step + np.repeat(graphs.step_ptr[:-1], np.diff(graphs.node_ptr))
-
-
-def edge_steps(graphs: Packed) -> np.ndarray:
-    """[E] the time step at which each edge is chosen, counted across all the graphs."""
-    return node_steps(graphs)[graphs.edge_index[0]]
-
-
 def held_after(graphs: Packed) -> np.ndarray:
     """[E] what is held once each edge is taken."""
     return column(graphs, "node", HELD)[graphs.edge_index[1]]
@@ -72,8 +55,3 @@ def held_after(graphs: Packed) -> np.ndarray:
 def towards(graphs: Packed, wanted: np.ndarray | float) -> Paths:
     """The paths that always move as near as they can to holding `wanted` [E]."""
     return follow(graphs, -np.abs(held_after(graphs) - wanted))
-
-
-def step_rewards(graphs: Packed, paths: Paths) -> np.ndarray:
-    """For each of the paths' edges, what its time step adds: the reward of the node that it leaves, and its own."""
-    return graphs.node_reward[graphs.edge_index[0, paths.edges]] + graphs.edge_reward[paths.edges]

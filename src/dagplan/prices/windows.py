@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,24 +14,12 @@ from dagplan.core.schema import Schema
 from dagplan.core.sources import Dataset, Graphs, Subset
 from dagplan.core.view import View
 from dagplan.prices.archive import overlapping, read_archive
-from dagplan.prices.columns import (
-    CHANGE,
-    COST,
-    HALF_SPREAD,
-    PRICE,
-    RAW,
-    Columns,
-    calendar,
-    earlier,
-    ratio,
-    trailing_mean,
-)
-from dagplan.prices.episodes import Episodes, Steps
-from dagplan.prices.task import SeriesTask
+from dagplan.prices.columns import CHANGE, COST, HALF_SPREAD, PRICE, YEARS
+from dagplan.prices.task import PriceTask, price_steps
+from dagplan.series.episodes import Episodes
+from dagplan.series.features import Columns, calendar, earlier, ratio, trailing_mean
 
-YEARS = RAW + "years"  # since the row before
 CHANGE_IN = "change in "  # before the name of a user's column
-TREND = "trend 16"
 
 MAX_WINDOW = 10_000
 SLIDES = 8  # training windows that cover each row of a file, so that an epoch is a few passes over it
@@ -40,7 +29,7 @@ PERSISTENCE = 0.95  # of the generated drift
 
 
 @dataclass(frozen=True, kw_only=True)
-class WindowTask(SeriesTask):
+class WindowTask(PriceTask):
     """Windows of quotes. `path` may also be an .npz file in the layout of the `oass` package.
 
     Args:
@@ -58,6 +47,8 @@ class WindowTask(SeriesTask):
     fee: float = 0.0
     window: int = 240
     signal: float = 0.2
+
+    encoder: ClassVar[str] = "drift"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -135,7 +126,7 @@ class WindowTask(SeriesTask):
         hours = np.arange(len(price))[:, None] + [rng.integers(7 * 24) for rng in generators]
         columns = self.columns(price, price, (3600 * hours).astype("datetime64[s]"))
         columns = {name: values[WARM_UP:].T.ravel() for name, values in columns.items()}
-        return self.build(Steps.of(columns), np.full(len(generators), self.window))
+        return self.build(price_steps(columns), np.full(len(generators), self.window))
 
     def load(self) -> Dataset:
         if self.path is None:
@@ -160,9 +151,9 @@ class WindowTask(SeriesTask):
         own |= self._derived(own[PRICE], users)
         own, users = ({n: np.append(v, np.full(future, np.nan)) for n, v in part.items()} for part in (own, users))
         stamps = pa.concat_arrays([table.stamps.take(kept), pa.nulls(future, table.stamps.type)])
-        every = Episodes(self.build, Steps.of(own, users), stamps, starts, starts + self.window)
+        every = Episodes(self.build, price_steps(own, users), stamps, starts, starts + self.window)
 
-        chosen = {name: starts[at] for name, at in self.split(len(starts) - (future > 0)).items()}
+        chosen = {name: starts[at] for name, at in self.split_by_time(len(starts) - (future > 0)).items()}
         chosen["train"] = np.arange(chosen["train"].max(initial=-1), -1, -max(1, self.window // SLIDES))[::-1]
         splits = {name: every.spanning(at, at + self.window) for name, at in chosen.items()}
         notes = [f"{self.split_rule} A window is {self.window:,} of the {len(kept):,} prices."]
@@ -178,8 +169,10 @@ class WindowTask(SeriesTask):
         check_range(2, MAX_WINDOW, window=steps)
         columns = {name: values.T.ravel() for name, values in self.columns(bid.T, ask.T, None).items()}
         columns |= {f"input {i}": inputs[:, :, i].ravel() for i in range(inputs.shape[2])}
-        every = Episodes(self.build, Steps.of(columns), None, steps * np.arange(count), steps * np.arange(1, count + 1))
-        chosen, notes = self.split(count), [f"{self.split_rule} The windows are taken to be oldest first."]
+        every = Episodes(
+            self.build, price_steps(columns), None, steps * np.arange(count), steps * np.arange(1, count + 1)
+        )
+        chosen, notes = self.split_by_time(count), [f"{self.split_rule} The windows are taken to be oldest first."]
         for name, later in (("val", ["test"]), ("train", ["val", "test"])):
             held_out = np.concatenate([chosen[split] for split in later])
             if (shared := overlapping(bid[chosen[name]], bid[held_out])).any():
