@@ -11,7 +11,7 @@ import pytest
 
 from dagplan.core.errors import InputError
 from dagplan.core.packed import FIELDS
-from dagplan.tables import assemble, read, rows, sheet
+from dagplan.tables import assemble, delimited, read, rows
 from dagplan.tables.read import read_tables
 
 
@@ -34,7 +34,7 @@ def builds(tmp_path, monkeypatch):
     monkeypatch.setenv("DAGPLAN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(read, "CACHED_FROM_BYTES", 0)
     monkeypatch.setattr(rows, "HELD_BYTES", 1000)
-    monkeypatch.setattr(sheet, "BLOCK_BYTES", 300)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 300)
     monkeypatch.setattr(assemble, "PART_CELLS", 200)
     made = []
     monkeypatch.setattr(read, "Assembly", lambda *args: made.append(args) or assemble.Assembly(*args))

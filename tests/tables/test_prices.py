@@ -69,6 +69,10 @@ def test_any_spelling_through_a_clock_change(spelling, start, minutes, direction
         ("open_time,close_time,price\n1700000000000,1700000059999,1\n", {}, ["2023-11-14T22:13:20"]),
         ("unix,date,price\n1700000000,2023-11-14 22:13:20,1\n", {}, ["2023-11-14T22:13:20"]),
         ("date,price\n01.02.2024,1\n02.02.2024,2\n", {}, ["2024-02-01", "2024-02-02"]),
+        ("date,price\n31/12/75,1\n", {}, ["1975-12-31"]),
+        ("date,price\nSat Oct 28 13:00:05 2023,1\n", {}, ["2023-10-28T13:00:05"]),
+        ("date,price\n28Oct2023 1 p.m.,1\n28Oct2023 24:00,2\n", {}, ["2023-10-28T13:00", "2023-10-29"]),
+        ("date,price\n2023-10-28 13.30 UTC+2,1\n2023-10-28 13h00 UTC+1,2\n", {}, ["2023-10-28T13:30", "2023-10-28T13"]),
         ("date,price\n45000.25,1\n", {}, ["2023-03-15T06:00"]),
         ("End date,Start date,price\n2024-01-02,2024-01-01,1\n", {}, ["2024-01-01"]),
         ("a,b,price\n2024-01-02,2024-01-01,1\n", {"time": "B"}, ["2024-01-01"]),
@@ -90,6 +94,18 @@ def test_times(read, text, options, times):
 def test_the_end_of_a_period_is_not_a_utc_offset(read):
     table = read("date,hours,price\n" + "".join(f"2024-01-01,{h:02}:00-{(h + 1) % 24:02}:00,{h}\n" for h in range(24)))
     assert table.values["price"].tolist() == [time.hour for time in table.time.tolist()] == list(range(24))
+
+
+def test_a_series_with_no_time_keeps_its_order(read):
+    table = read("day,split,price\n3,train,5\n1,Validation,6\n2,test,7\n", needs_time=False, splits=True)
+    assert (table.has_time, table.values["price"].tolist(), table.split.tolist()) == (False, [5, 6, 7], [0, 1, 2])
+    with pytest.raises(InputError, match="'2024-02-30' is not a date"):
+        read("date,price\n2024-02-30,1\n", needs_time=False)
+
+
+def test_splits_follow_their_rows(read):
+    table = read("date,split,price\n2024-01-02,test,2\n2024-01-01,train,1\n", needs_time=False, splits=True)
+    assert (table.has_time, table.split.tolist()) == (True, [0, 2])
 
 
 def test_parquet_keeps_its_own_clock(tmp_path):

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from dagplan.core.paths import best_paths, path_rewards
 from dagplan.core.schema import Column, Schema
-from dagplan.tables import assemble, labels, rows, sheet
+from dagplan.tables import assemble, labels, rows, typed
 from dagplan.tables.read import read_tables
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -122,7 +122,7 @@ def test_frames_and_parquet_give_their_rows_back_in_batches_of_any_size(table, p
     frame = pd.DataFrame(table, columns=HEADER, index=np.arange(len(table))[::-1] ** 2)
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(sheet, "BATCH_ROWS", batch),
+        mock.patch.object(typed, "BATCH_ROWS", batch),
         mock.patch.object(assemble, "PART_CELLS", part),
         mock.patch.object(rows, "HELD_BYTES", 500),
     ):

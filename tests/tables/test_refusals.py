@@ -9,7 +9,7 @@ import pytest
 from dagplan.core import build
 from dagplan.core.errors import InputError
 from dagplan.core.schema import Column, Schema
-from dagplan.tables import assemble, features, sheet
+from dagplan.tables import assemble, delimited, features
 from dagplan.tables.read import read_tables
 
 HEAD = "source,target,cost\n"
@@ -105,7 +105,7 @@ def test_faults_in_frames():
 
 def test_a_graph_past_the_limit_is_refused_before_the_rest_is_read(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "MAX_GRAPH_SIZE", 100)
-    monkeypatch.setattr(sheet, "BLOCK_BYTES", 2000)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 2000)
     (tmp_path / "edges.csv").write_bytes(LONG + b"ragged\n")
     with pytest.raises(InputError, match=r"has 2\d\d edges; the limit for one graph is 100"):
         read_tables(tmp_path)

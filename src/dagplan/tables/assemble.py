@@ -1,10 +1,10 @@
 """From the edges, nodes and graphs tables to packed graphs, a run of graphs at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import pairwise, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,15 +13,17 @@ from dagplan.core.build import GraphError, RawGraphs, check_size, pack
 from dagplan.core.errors import InputError
 from dagplan.core.packed import Packed, pointers
 from dagplan.core.schema import MARKS, SPLITS, Schema, Sense
-from dagplan.tables.cells import Numbers, Survey, read_words
+from dagplan.tables.cells import Numbers, Survey, read_splits, read_words
 from dagplan.tables.features import Features
 from dagplan.tables.labels import Labels
-from dagplan.tables.layout import Layout, Options, lay_out
-from dagplan.tables.nodes import Nodes, lookalike, number_nodes, row_of_each, spread
+from dagplan.tables.layout import LEVEL, Header, Options
+from dagplan.tables.nodes import Nodes, SharedNodes, number_nodes, row_of_each, spread
 from dagplan.tables.rows import Rows, hold, merge_by_graph, quoted, read_rows, sort_by_graph
+from dagplan.tables.source import open_tables
 
 PART_CELLS = 2_000_000  # of the edges table in one run of graphs
-_SPLITS = {word: i for i, word in enumerate(SPLITS)} | {"training": 0, "valid": 1, "validation": 1, "testing": 2}
+
+T = TypeVar("T")
 
 
 class Assembly:
@@ -30,28 +32,32 @@ class Assembly:
     def __init__(self, source: Any, options: Options, scratch: Path) -> None:
         self.notes: list[str] = []
         self._options = options
-        self._layouts = lay_out(source, options, self.notes)
-        self._graphs = Labels() if "graph" in self._layouts["edges"].roles else None
+        self._headers = open_tables(source, options, self.notes)
+        self._graphs = Labels() if "graph" in self._headers["edges"].roles else None
         self._edge_counts = np.zeros(1, dtype=np.int64)
         self._rows = {"edges": hold(self._edge_batches(), scratch)}
         self._edge_counts = np.trim_zeros(self._edge_counts, "b")
         if not len(self._edge_counts):
-            raise InputError(f"{self._layouts['edges'].sheet.title} has no rows.")
-        self._shared: tuple[Labels, np.ndarray] | None = None
-        if "nodes" in self._layouts:
+            raise InputError(f"{self._headers['edges'].sheet.title} has no rows.")
+        self._shared: SharedNodes | None = None
+        if "nodes" in self._headers:
             self._read_nodes(scratch)
-        if "graphs" in self._layouts:
+        if "graphs" in self._headers:
             self._read_graphs(scratch)
         self._rewards: dict[str, Numbers] = {}
         sense = self._unless_optional(self._settle_rewards, "rewards")
         self.split = self._unless_optional(self._read_split, "splits") if options.splits else None
         self._features = {
-            table: Features(rows, self._layouts[table].features, self.notes) for table, rows in self._rows.items()
+            table: Features(rows, self._headers[table].features, self.notes) for table, rows in self._rows.items()
         }
-        columns: dict[str, Any] = {table[:-1]: features.columns for table, features in self._features.items()}
+        columns: dict[str, Any] = {LEVEL[table]: features.columns for table, features in self._features.items()}
         self.schema = Schema(**columns, sense=sense)
 
-    def _unless_optional(self, settle: Any, what: str) -> Any:
+    def __len__(self) -> int:
+        """The number of graphs."""
+        return len(self._edge_counts)
+
+    def _unless_optional(self, settle: Callable[[], T], what: str) -> T | None:
         """Predicting needs neither rewards nor splits, so there a fault in them is only a note."""
         try:
             return settle()
@@ -62,162 +68,182 @@ class Assembly:
             return None
 
     @staticmethod
-    def _batches(layout: Layout) -> Iterator[Rows]:
-        ids = [layout.roles[role] for role in ("graph", "source", "target", "node") if role in layout.roles]
-        return read_rows(layout.sheet, [*layout.roles.values(), *(f.position for f in layout.features)], ids)
+    def _batches(header: Header) -> Iterator[Rows]:
+        ids = [header.roles[role] for role in ("graph", "source", "target", "node") if role in header.roles]
+        return read_rows(header.sheet, [*header.roles.values(), *(f.position for f in header.features)], ids)
 
-    def _graph_of(self, batch: Rows, layout: Layout, add: bool) -> np.ndarray:
+    def _graph_of(self, batch: Rows, header: Header, add: bool) -> np.ndarray:
         if self._graphs is None:
             return np.zeros(len(batch), dtype=np.int32)
-        return self._graphs.number(batch.names(layout.roles["graph"]), add=add)
+        return self._graphs.number(batch.names(header.roles["graph"]), add=add)
 
     def _title(self, graph: int) -> str:
-        return "the graph" if self._graphs is None else f"graph {quoted(self._graphs.texts[graph].as_py())}"
+        if self._graphs is None:
+            return "the graph"
+        return f"graph {quoted(self._graphs.texts[graph].as_py())}"
 
     def _edge_batches(self) -> Iterator[Rows]:
-        layout = self._layouts["edges"]
-        for batch in self._batches(layout):
-            graph = self._graph_of(batch, layout, add=True)
+        header = self._headers["edges"]
+        for batch in self._batches(header):
+            graph = self._graph_of(batch, header, add=True)
             if len(graph):
-                first, last = graph.min(), graph.max() + 1
-                if last > len(self._edge_counts):
-                    self._edge_counts = np.pad(self._edge_counts, (0, last))
-                self._edge_counts[first:last] += np.bincount(graph - first)
-                largest = int(first + self._edge_counts[first:last].argmax())
-                check_size(f"{layout.sheet.title}: so far {self._title(largest)}", 0, self._edge_counts[largest])
+                self._count_edges(graph)
             if self._graphs is not None:  # Their numbers take a quarter of the room.
-                batch = replace(batch, table=batch.table.drop_columns(str(layout.roles["graph"])))
+                batch = replace(batch, table=batch.table.drop_columns(str(header.roles["graph"])))
             yield sort_by_graph(batch, graph, self._graphs)
 
+    def _count_edges(self, graph: np.ndarray) -> None:
+        """Add edges of these graphs to the counts, and refuse a graph as soon as it is past the size limit."""
+        first = graph.min()
+        last = graph.max() + 1
+        if last > len(self._edge_counts):
+            self._edge_counts = np.pad(self._edge_counts, (0, last))
+        self._edge_counts[first:last] += np.bincount(graph - first)
+        largest = int(first + self._edge_counts[first:last].argmax())
+        title = self._headers["edges"].sheet.title
+        check_size(f"{title}: so far {self._title(largest)}", 0, self._edge_counts[largest])
+
     def _node_batches(self) -> Iterator[Rows]:
-        layout = self._layouts["nodes"]
-        for batch in self._batches(layout):
-            graph = self._graph_of(batch, layout, add=False)
-            batch.refuse(graph < 0, layout.roles.get("graph", 0), "is not a graph of the edges table")
+        header = self._headers["nodes"]
+        for batch in self._batches(header):
+            graph = self._graph_of(batch, header, add=False)
+            batch.refuse(graph < 0, header.roles.get("graph", 0), "is not a graph of the edges table")
             yield sort_by_graph(batch, graph, self._graphs)
 
     def _read_nodes(self, scratch: Path) -> None:
-        layout = self._layouts["nodes"]
-        if self._graphs is None or "graph" in layout.roles:
+        header = self._headers["nodes"]
+        if self._graphs is None or "graph" in header.roles:
             self._rows["nodes"] = hold(self._node_batches(), scratch)
             return
-        rows = hold(self._batches(layout))
-        rows = self._rows["nodes"] = replace(rows, table=rows.table.combine_chunks())
-        labels = Labels()
-        node = labels.number(lookalike(rows.names(layout.roles["node"]).combine_chunks()), add=True)
-        row_of_each(rows, layout.roles["node"], node, len(labels))
-        self._shared = labels, np.zeros(len(rows), dtype=bool)  # the nodes, and whether any graph has each
+        rows = hold(self._batches(header))
+        self._rows["nodes"] = replace(rows, table=rows.table.combine_chunks())
+        self._shared = SharedNodes(self._rows["nodes"], header.roles["node"])
 
     def _read_graphs(self, scratch: Path) -> None:
-        layout, graphs = self._layouts["graphs"], len(self._edge_counts)
-        rows = hold(self._batches(layout), scratch)
-        graph = self._graph_of(rows, layout, add=False)
-        if (unknown := graph < 0).any():
-            problem = "is not a graph of the edges table"
-            if len(np.unique(graph)) <= graphs:  # With a graph that has no row, it may be a misspelling.
-                rows.refuse(unknown, layout.roles["graph"], problem)
-            self.notes.append(f"{layout.sheet.title}: ignored {unknown.sum():,} rows whose graph has no edges.")
+        header = self._headers["graphs"]
+        rows = hold(self._batches(header), scratch)
+        graph = self._graph_of(rows, header, add=False)
+        unknown = graph < 0
+        if unknown.any():
+            if len(np.unique(graph)) <= len(self):  # With a graph that has no row, it may be a misspelling.
+                rows.refuse(unknown, header.roles["graph"], "is not a graph of the edges table")
+            self.notes.append(f"{header.sheet.title}: ignored {unknown.sum():,} rows whose graph has no edges.")
         known = replace(rows, table=rows.table.filter(~unknown))
-        self._rows["graphs"] = rows = sort_by_graph(known, graph[~unknown], self._graphs)
-        self._graph_rows = row_of_each(rows, layout.roles["graph"], rows.graph, graphs)
+        rows = sort_by_graph(known, graph[~unknown], self._graphs)
+        self._rows["graphs"] = rows
+        self._graph_rows = row_of_each(rows, header.roles["graph"], rows.graph, len(self))
 
     def _settle_rewards(self) -> Sense | None:
-        readers, senses = {}, set()
-        for table, layout in self._layouts.items():
-            if layout.sense:
-                senses.add(layout.sense)
-                readers[table] = Survey(self._rows[table], layout.roles[layout.sense]).as_numbers()
+        readers = {}
+        senses = set()
+        for table, header in self._headers.items():
+            if header.sense:
+                senses.add(header.sense)
+                readers[table] = Survey(self._rows[table], header.roles[header.sense]).as_numbers()
                 if self._options.rewards == "optional":  # Otherwise `parts` refuses them, and one reading is saved.
                     for batch in self._rows[table].batches():
-                        _read_rewards(batch, readers[table], layout)
+                        _read_rewards(batch, readers[table], header)
         self._rewards = readers
         if len(senses) == 2:
             self.notes.append("One table has rewards and the other costs: results are rewards less costs.")
-        return "reward" if "reward" in senses else "cost" if senses else None
+        if not senses:
+            return None
+        return "reward" if "reward" in senses else "cost"
 
     def _read_split(self) -> np.ndarray | None:
-        split = np.full(len(self._edge_counts), -1, dtype=np.int8)
-        stating = [layout for layout in self._layouts.values() if "split" in layout.roles]
-        for layout in stating:
-            column = layout.roles["split"]
-            for batch in self._rows[layout.table].batches():
-                stated, graph = read_words(batch, column, _SPLITS, "train, val or test"), batch.graph
-                first = (stated >= 0) & (split[graph] < 0)
-                split[graph[first][::-1]] = stated[first][::-1]
-                if (differs := (stated >= 0) & (stated != split[graph])).any():
-                    other = SPLITS[split[graph[differs][0]]]
-                    batch.refuse(differs, column, f"puts the graph in two splits: it is also in {other}")
-        if stating and split.min() < 0:
+        stating = [header for header in self._headers.values() if "split" in header.roles]
+        if not stating:
+            return None
+        split = np.full(len(self), -1, dtype=np.int8)
+        for header in stating:
+            for batch in self._rows[header.table].batches():
+                _record_splits(split, batch, header.roles["split"])
+        if split.min() < 0:
             raise InputError(f"{stating[-1].sheet.title}: {self._title(int(split.argmin()))} has no split.")
-        return split if stating else None
+        return split
 
     def parts(self) -> Iterator[Packed]:
         """Every graph, in order of first appearance."""
         ptr = pointers(self._edge_counts)
-        size = max(1, PART_CELLS // self._rows["edges"].table.num_columns)
-        bounds = np.append(np.unique(ptr[:-1] // size, return_index=True)[1], len(self._edge_counts))
-        own_nodes = "nodes" in self._rows and self._shared is None
-        node_parts = merge_by_graph(self._rows["nodes"], bounds) if own_nodes else repeat(None)
+        edges_in_part = max(1, PART_CELLS // self._rows["edges"].table.num_columns)
+        _, firsts = np.unique(ptr[:-1] // edges_in_part, return_index=True)
+        bounds = np.append(firsts, len(self))
         edge_parts = merge_by_graph(self._rows["edges"], bounds)
+        node_parts: Iterator[Rows | None] = repeat(None)
+        if "nodes" in self._rows and self._shared is None:
+            node_parts = merge_by_graph(self._rows["nodes"], bounds)
         for (first, last), edges, nodes in zip(pairwise(bounds.tolist()), edge_parts, node_parts, strict=False):
             try:
                 yield pack(self._raw(slice(first, last), edges, nodes))
             except GraphError as error:
-                blamed = [edges.row(ptr[first + error.graph] - ptr[first] + edge) for edge in error.edges[:12]]
-                raise InputError(f"{edges.sheet.place(*blamed) if blamed else edges.sheet.title}: {error}") from None
-        if self._shared is not None and not (used := self._shared[1]).all():
-            rows, column = self._rows["nodes"], self._layouts["nodes"].roles["node"]
-            fault = rows.fault(int(used.argmin()), column, "is in no edge")
-            if not used.any():
-                raise InputError(f"{fault} Nor is any other node of this table.")
-            self.notes.append(f"Ignored {len(used) - used.sum():,} rows of nodes. The first: {fault}")
+                first_edge = ptr[first + error.graph] - ptr[first]
+                blamed = [edges.row(first_edge + edge) for edge in error.edges[:12]]
+                place = edges.sheet.place(*blamed) if blamed else edges.sheet.title
+                raise InputError(f"{place}: {error}") from None
+        if self._shared is not None:
+            self._shared.check_used(self.notes)
 
-    def _raw(self, graphs: slice, edges: Rows, rows: Rows | None) -> RawGraphs:
-        layout, graph = self._layouts["edges"], edges.graph - graphs.start
-        columns = [(edges.names(layout.roles[role]), graph) for role in ("source", "target")]
-        if rows is not None:
-            columns.append((rows.names(self._layouts["nodes"].roles["node"]), rows.graph - graphs.start))
+    def _raw(self, graphs: slice, edges: Rows, node_rows: Rows | None) -> RawGraphs:
+        """A run of graphs, from their rows of the edges table and, if it has a graph column, of the nodes table."""
+        header = self._headers["edges"]
+        edge_graph = edges.graph - graphs.start
+        columns = [(edges.names(header.roles[role]), edge_graph) for role in ("source", "target")]
+        if node_rows is not None:
+            ids = node_rows.names(self._headers["nodes"].roles["node"])
+            columns.append((ids, node_rows.graph - graphs.start))
         nodes = number_nodes(columns, graphs.stop - graphs.start)
         raw = RawGraphs(nodes.counts, self._edge_counts[graphs], nodes.numbers[0], nodes.numbers[1], self.schema)
-        raw.node_name, raw.edge_features = nodes.names, self._features["edges"](edges)
+        raw.node_name = nodes.names
+        raw.edge_features = self._features["edges"](edges)
         if self._graphs is not None:
             raw.graph_name = self._graphs.texts[graphs]
         if "edges" in self._rewards:
-            raw.edge_reward = _read_rewards(edges, self._rewards["edges"], layout)
+            raw.edge_reward = _read_rewards(edges, self._rewards["edges"], header)
         if "graphs" in self._rows:
             raw.graph_features = self._features["graphs"](_taken(self._rows["graphs"], self._graph_rows[graphs]))
         if self._shared is not None:
-            labels, used = self._shared
-            found = labels.number(lookalike(nodes.names), add=False)
-            present, found[found >= 0] = np.unique(found[found >= 0], return_inverse=True)
-            used[present] = True
+            present, found = self._shared.find(nodes.names)
             self._describe_nodes(raw, _taken(self._rows["nodes"], present), found)
-        elif rows is not None:
-            self._describe_own_nodes(raw, rows, nodes, [graph for _, graph in columns])
+        elif node_rows is not None:
+            self._describe_own_nodes(raw, node_rows, nodes, [graph for _, graph in columns])
         return raw
 
     def _describe_nodes(self, raw: RawGraphs, rows: Rows, found: np.ndarray) -> None:
         """Give each node what its row, `found`, says of it."""
-        layout = self._layouts["nodes"]
+        header = self._headers["nodes"]
         raw.node_features = spread(self._features["nodes"](rows), found, np.nan)
         if "nodes" in self._rewards:
-            raw.node_reward = spread(_read_rewards(rows, self._rewards["nodes"], layout), found, 0.0)
+            raw.node_reward = spread(_read_rewards(rows, self._rewards["nodes"], header), found, 0.0)
         for role in ("start", "end"):
-            if role in layout.roles:
-                marks = read_words(rows, layout.roles[role], MARKS, "1 or 0, true or false, yes or no")
+            if role in header.roles:
+                marks = read_words(rows, header.roles[role], MARKS, "1 or 0, true or false, yes or no")
                 setattr(raw, role, spread(marks, found, -1))
 
     def _describe_own_nodes(self, raw: RawGraphs, rows: Rows, nodes: Nodes, graphs: list[np.ndarray]) -> None:
-        column, ptr = self._layouts["nodes"].roles["node"], pointers(nodes.counts)
+        column = self._headers["nodes"].roles["node"]
+        ptr = pointers(nodes.counts)
         source, target, listed = (number + ptr[graph] for number, graph in zip(nodes.numbers, graphs, strict=True))
         self._describe_nodes(raw, rows, row_of_each(rows, column, listed, ptr[-1]))
         alone = np.ones(ptr[-1], dtype=bool)
-        alone[source] = alone[target] = False
+        alone[source] = False
+        alone[target] = False
         # By default a node with no edges would be a whole path, and is more likely a misspelling. Marks settle it.
         start, end = (np.full(len(rows), -1) if marks is None else marks[listed] for marks in (raw.start, raw.end))
         meant = (np.minimum(start, end) == 1) | (np.maximum(start, end) == 0)
         fix = "Correct or remove the row, or mark it both start and end if it is a path by itself"
         rows.refuse(alone[listed] & ~meant, column, f"is in no edge. {fix}")
+
+
+def _record_splits(split: np.ndarray, rows: Rows, column: int) -> None:
+    """Put in `split` [G] what the rows state of their graphs, and refuse one that contradicts it."""
+    stated = read_splits(rows, column)
+    graph = rows.graph
+    new = (stated >= 0) & (split[graph] < 0)
+    split[graph[new][::-1]] = stated[new][::-1]  # Backwards, so that a graph's first row wins.
+    differs = (stated >= 0) & (stated != split[graph])
+    if differs.any():
+        other = SPLITS[split[graph[differs][0]]]
+        rows.refuse(differs, column, f"puts the graph in two splits: it is also in {other}")
 
 
 def _taken(rows: Rows, positions: np.ndarray) -> Rows:
@@ -227,7 +253,9 @@ def _taken(rows: Rows, positions: np.ndarray) -> Rows:
     return replace(rows, table=window.take(pa.array(positions - first, mask=positions < 0)))
 
 
-def _read_rewards(rows: Rows, numbers: Numbers, layout: Layout) -> np.ndarray:
+def _read_rewards(rows: Rows, numbers: Numbers, header: Header) -> np.ndarray:
     values = numbers(rows)
-    rows.refuse(~np.isfinite(values), numbers.column, f"is not a {layout.sense}: every row needs a finite number")
-    return np.subtract(0.0, values, out=values) if layout.sense == "cost" else values
+    rows.refuse(~np.isfinite(values), numbers.column, f"is not a {header.sense}: every row needs a finite number")
+    if header.sense == "cost":
+        np.subtract(0.0, values, out=values)  # Negating would give -0.
+    return values

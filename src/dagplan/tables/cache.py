@@ -22,9 +22,9 @@ from dagplan.core.errors import InputError, printable
 from dagplan.core.packed import FIELDS, Packed
 from dagplan.core.schema import LEVELS, Column, Schema
 from dagplan.tables.assemble import Assembly
-from dagplan.tables.labels import text_array, text_buffers
+from dagplan.tables.text import text_array, text_buffers
 
-_FORMAT = 1  # raise it when the files, or the reading of any table, change
+_FORMAT = 2  # raise it when the files, or the reading of any table, change
 _VERSIONS_KEPT = 3  # of one source under different options, which other jobs may be using
 
 
@@ -33,7 +33,9 @@ class MappedGraphs(Packed):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         folder = self.__dict__.get("folder")  # A copy with other fields, from `replace`, has none.
-        return super().__reduce_ex__(protocol) if folder is None else (_graphs, (folder,))
+        if folder is None:
+            return super().__reduce_ex__(protocol)
+        return _graphs, (folder,)
 
 
 def cache_root(cache_dir: str | os.PathLike[str] | None) -> Path:
@@ -56,10 +58,7 @@ def cached(
             os.utime(folder)
             return _load(folder)
         except (OSError, ValueError, KeyError):  # Not there, or damaged.
-            versions = sorted((path for path in home.iterdir() if path.is_dir()), key=os.path.getmtime)
-            current = [path for path in versions if path.name.startswith(contents) and path != folder]
-            for stale in set(versions) - set(current[1 - _VERSIONS_KEPT :]):
-                shutil.rmtree(stale, ignore_errors=True)
+            _prune(folder, contents)
         partial = home / "partial"
         try:
             _save(assemble(), partial)
@@ -67,6 +66,14 @@ def cached(
         finally:
             shutil.rmtree(partial, ignore_errors=True)
         return _load(folder)
+
+
+def _prune(folder: Path, contents: str) -> None:
+    """Make room for this version: remove it, those of other contents, and all but the latest of the rest."""
+    versions = sorted((path for path in folder.parent.iterdir() if path.is_dir()), key=os.path.getmtime)
+    current = [path for path in versions if path.name.startswith(contents) and path != folder]
+    for stale in set(versions) - set(current[1 - _VERSIONS_KEPT :]):
+        shutil.rmtree(stale, ignore_errors=True)
 
 
 def _hash(value: object) -> str:
@@ -79,7 +86,7 @@ def _file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _arrays(parts: Iterable[Packed]) -> Iterable[tuple[str, np.ndarray]]:
+def _arrays(assembly: Assembly) -> Iterable[tuple[str, np.ndarray]]:
     """Each piece to append to each file."""
     totals: dict[str, int] = {}
 
@@ -88,7 +95,7 @@ def _arrays(parts: Iterable[Packed]) -> Iterable[tuple[str, np.ndarray]]:
         totals[name] = piece[-1]
         return name, piece
 
-    for part in parts:
+    for part in assembly.parts():
         for level, names in FIELDS.items():
             if level != "graph":
                 yield continued(f"{level}_ptr", part.ptr(level))
@@ -96,51 +103,57 @@ def _arrays(parts: Iterable[Packed]) -> Iterable[tuple[str, np.ndarray]]:
                 values = getattr(part, name)
                 if isinstance(values, pa.Array):
                     offsets, data = text_buffers(values)
-                    yield from (continued(f"{name}.offsets", offsets), (f"{name}.text", data))
+                    yield continued(f"{name}.offsets", offsets)
+                    yield f"{name}.text", data
                 elif values is not None:
                     yield name, values
+    if assembly.split is not None:
+        yield "split", assembly.split
 
 
 def _save(assembly: Assembly, folder: Path) -> None:
     folder.mkdir()
-    shapes: dict[str, tuple[str, list[int]]] = {}
+    arrays: dict[str, dict[str, Any]] = {}
     with ExitStack() as stack:
         files = {}
-        for pieces in (_arrays(assembly.parts()), [] if assembly.split is None else [("split", assembly.split)]):
-            for name, piece in pieces:
-                if name not in files:
-                    files[name] = stack.enter_context((folder / name).open("wb"))
-                    shapes[name] = piece.dtype.str, [0, *piece.shape[1:]]
-                files[name].write(np.ascontiguousarray(piece).reshape(-1).data)
-                shapes[name][1][0] += len(piece)
+        for name, piece in _arrays(assembly):
+            if name not in files:
+                files[name] = stack.enter_context((folder / name).open("wb"))
+                arrays[name] = {"dtype": piece.dtype.str, "shape": [0, *piece.shape[1:]]}
+            files[name].write(np.ascontiguousarray(piece).reshape(-1).data)
+            arrays[name]["shape"][0] += len(piece)
         for file in files.values():
             file.flush()
             os.fsync(file.fileno())
-    contents = {"arrays": shapes, "schema": asdict(assembly.schema), "notes": assembly.notes}
+    contents = {"arrays": arrays, "schema": asdict(assembly.schema), "notes": assembly.notes}
     (folder / "contents.json").write_text(json.dumps(contents))
 
 
 def _load(folder: Path) -> tuple[Packed, np.ndarray | None, list[str]]:
     contents = json.loads((folder / "contents.json").read_text())
-    arrays: dict[str, Any] = {
-        name: np.asarray(np.memmap(folder / name, dtype, "r", shape=tuple(shape)))
-        if all(shape)
-        else np.zeros(shape, dtype)
-        for name, (dtype, shape) in contents["arrays"].items()
-    }
+    arrays: dict[str, Any] = {name: _mapped(folder / name, **kind) for name, kind in contents["arrays"].items()}
     own_nodes = np.concatenate([np.packbits(rows >= 0, bitorder="little") for rows in _blocks(arrays["node_row"])])
     for name, valid in (("node_name", own_nodes), ("graph_name", None)):
         if f"{name}.text" in arrays:
             arrays[name] = text_array(arrays.pop(f"{name}.offsets"), arrays.pop(f"{name}.text"), valid)
     stored = contents["schema"]
-    columns = [
-        tuple(Column(c["name"], None if c["categories"] is None else tuple(c["categories"])) for c in stored[level])
-        for level in LEVELS
-    ]
+    columns: dict[str, Any] = {level: tuple(map(_column, stored[level])) for level in LEVELS}
     split = arrays.pop("split", None)
-    graphs = MappedGraphs(Schema(*columns, sense=stored["sense"]), **arrays)  # type: ignore[misc, arg-type]
+    graphs = MappedGraphs(Schema(**columns, sense=stored["sense"]), **arrays)
     graphs.__dict__["folder"] = folder
     return graphs, None if split is None else np.array(split), contents["notes"]
+
+
+def _mapped(file: Path, dtype: str, shape: list[int]) -> np.ndarray:
+    if not all(shape):  # An empty file cannot be mapped.
+        return np.zeros(shape, dtype)
+    return np.asarray(np.memmap(file, dtype, "r", shape=tuple(shape)))
+
+
+def _column(stored: dict[str, Any]) -> Column:
+    if stored["categories"] is None:
+        return Column(stored["name"])
+    return Column(stored["name"], tuple(stored["categories"]))
 
 
 def _blocks(values: np.ndarray, size: int = 1 << 22) -> Iterable[np.ndarray]:

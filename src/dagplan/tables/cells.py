@@ -9,10 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dagplan.core.errors import InputError
+from dagplan.core.schema import SPLITS
 from dagplan.tables.rows import Rows
-from dagplan.tables.sheet import TEXT
+from dagplan.tables.text import TEXT, matches
 
 _MISSING = ["na", "n/a", "n.a.", "nan", "-nan", "null", "none", "<na>", "#n/a", "\\n", "-", "--", "\u2013", "\u2014"]
+_SPLITS = {word: i for i, word in enumerate(SPLITS)} | {"training": 0, "valid": 1, "validation": 1, "testing": 2}
 _GROUPING = {".": "[, '\u2019]", ",": "[. '\u2019]"}  # by decimal mark
 _RESPELLINGS = (
     ("[\xa0\u2009\u202f]", " "),
@@ -36,25 +38,26 @@ class _Spellings(NamedTuple):
         encoded = cells.fill_null("nan").dictionary_encode()
         texts = pc.utf8_lower(encoded.dictionary)
         missing = np.asarray(pc.is_in(texts, pa.array(_MISSING, TEXT)))
-        if not _matches(texts, r"^[\d.,e+-]*\d$|^nan$").all():
+        if not matches(texts, r"^[\d.,e+-]*\d$|^nan$").all():
             for pattern, replacement in _RESPELLINGS:
                 texts = pc.replace_substring_regex(texts, pattern, replacement)
         fits = {}
         for mark, grouping in _GROUPING.items():
             digits = rf"(\d+|[1-9]\d{{0,2}}({grouping}\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+"
-            fits[mark] = _matches(texts, rf"^[+-]?(({digits})(e[+-]?\d+)?|inf|infinity)$")
+            fits[mark] = matches(texts, rf"^[+-]?(({digits})(e[+-]?\d+)?|inf|infinity)$")
         return _Spellings(encoded.indices.to_numpy(), texts, missing, fits)
 
     def proves(self, mark: str) -> np.ndarray:
-        return self.fits[mark] & ~self.fits["," if mark == "." else "."]
+        """Which texts are numbers with this decimal mark and not with the other."""
+        return self.fits[mark] & ~self.fits_either
+
+    @property
+    def fits_either(self) -> np.ndarray:
+        return self.fits["."] & self.fits[","]
 
     @property
     def words(self) -> np.ndarray:
         return ~(self.missing | self.fits["."] | self.fits[","])
-
-
-def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
-    return np.asarray(pc.match_substring_regex(texts, pattern))
 
 
 def _plain_numbers(cells: pa.Array) -> np.ndarray | None:
@@ -75,8 +78,10 @@ class Survey:
     """What one whole column holds."""
 
     def __init__(self, rows: Rows, column: int) -> None:
-        self.rows, self.column = rows, column
-        self.numbers = self.words = 0
+        self.rows = rows
+        self.column = column
+        self.numbers = 0  # cells that hold one
+        self.words = 0
         self._variety = 0  # distinct words less distinct numbers, summed over the batches that are not plain numbers
         self._first: dict[str, _Cell] = {}  # the first word, proof of each decimal mark, and number read either way
         # In a comma-separated or typed table 1.234 has a decimal point. Elsewhere it may be a thousand and more.
@@ -92,12 +97,13 @@ class Survey:
         return self.words > self.numbers and self._variety >= 0
 
     def _add(self, batch: Rows, cells: pa.Array) -> None:
-        if (values := _plain_numbers(cells)) is not None:
+        values = _plain_numbers(cells)
+        if values is not None:
             points = np.zeros(0, dtype=bool)
             if cells.type == TEXT and "." not in self._first:
                 points = np.asarray(pc.match_substring(cells, ".").fill_null(False))
             if self._trust_points or not points.any():
-                self.numbers += int(np.count_nonzero(values == values))
+                self.numbers += int(np.count_nonzero(~np.isnan(values)))
                 self._note(".", batch, points)
                 return
         spelt = _Spellings.of(cells)
@@ -105,8 +111,8 @@ class Survey:
         self.words += int(words.sum())
         self.numbers += int((~words & ~spelt.missing[spelt.codes]).sum())
         self._variety += int(spelt.words.sum() - (~spelt.words & ~spelt.missing).sum())
-        either = spelt.fits["."] & spelt.fits[","]
-        points, commas = (either & _matches(spelt.texts, f"[{mark}]") for mark in ".,")
+        points = spelt.fits_either & matches(spelt.texts, "[.]")
+        commas = spelt.fits_either & matches(spelt.texts, ",")
         self._note("word", batch, words)
         self._note(".", batch, (spelt.proves(".") | (points & self._trust_points))[spelt.codes])
         self._note(",", batch, spelt.proves(",")[spelt.codes])
@@ -144,7 +150,8 @@ class Survey:
         for column in set(range(len(self.rows.sheet.names))) - set(self.rows.ids):
             cells = ["".join(row[column : column + 1]).strip() or None for row in self.rows.sheet.sample]
             spelt = _Spellings.of(pa.array(cells, TEXT))
-            marks |= {mark for mark in ".," if spelt.proves(mark).any() and not spelt.words.any()}
+            if not spelt.words.any():
+                marks |= {mark for mark in ".," if spelt.proves(mark).any()}
         return marks
 
 
@@ -160,8 +167,10 @@ class Numbers:
         return np.concatenate([np.zeros(0), *map(self._read, rows[self.column].chunks)])
 
     def _read(self, cells: pa.Array) -> np.ndarray:
-        if self.mark == "." and (values := _plain_numbers(cells)) is not None:
-            return values
+        if self.mark == ".":
+            values = _plain_numbers(cells)
+            if values is not None:
+                return values
         spelt = _Spellings.of(cells)
         texts = pc.replace_substring_regex(pc.if_else(spelt.missing, None, spelt.texts), _GROUPING[self.mark], "")
         return np.asarray(pc.replace_substring(texts, ",", ".").cast(pa.float64()))[spelt.codes]
@@ -175,3 +184,8 @@ def read_words(rows: Rows, column: int, meanings: Mapping[str, int], expected: s
     values = codes[encoded.indices.to_numpy()]
     rows.refuse(values == -2, column, f"is not {expected}")
     return values
+
+
+def read_splits(rows: Rows, column: int) -> np.ndarray:
+    """[len(rows)] int8: an index into `SPLITS`, or -1 for an empty cell."""
+    return read_words(rows, column, _SPLITS, "train, val or test")

@@ -11,9 +11,9 @@ from dagplan.core.errors import InputError
 from dagplan.core.schema import Column
 from dagplan.tables.cells import Survey, read_words
 from dagplan.tables.layout import Feature
-from dagplan.tables.nodes import lookalike, spread
+from dagplan.tables.nodes import spread
 from dagplan.tables.rows import Rows, quoted
-from dagplan.tables.sheet import TEXT
+from dagplan.tables.text import TEXT, normalised
 
 MAX_CATEGORIES = 10_000
 _FEW_LABELS = 20  # up to this many are categories even if no label repeats
@@ -56,27 +56,36 @@ class Features:
 def _settle(rows: Rows, feature: Feature) -> _Settled | str:
     """How to read the column, or why it is left out."""
     position = feature.position
-    survey = None if feature.kind == "categories" else Survey(rows, position)
-    if survey is not None and not (survey.words or survey.numbers or feature.named):
+    if feature.kind == "categories":
+        return _settle_text(rows, feature, _labels(rows, position))
+    survey = Survey(rows, position)
+    if not (survey.words or survey.numbers or feature.named):
         return "which is empty"
-    labels = _labels(rows, position) if survey is None or survey.is_text else []
-    if survey is not None and labels and {label.lower() for label in labels} <= set(_TRUTH):
-        return _Settled(Column(feature.name), position, lambda part: _truth(part, position))
-    if survey is not None and (feature.kind == "numbers" or not labels):
-        advice = ", as the model needs" if feature.kind else ". Correct it, or list the column in `categorical`"
-        return _Settled(Column(feature.name), position, survey.as_numbers(advice))
+    if survey.is_text:
+        labels = _labels(rows, position)
+        if {label.lower() for label in labels} <= set(_TRUTH):
+            return _Settled(Column(feature.name), position, lambda part: _truth(part, position))
+        if feature.kind is None:
+            return _settle_text(rows, feature, labels)
+    advice = ", as the model needs" if feature.kind else ". Correct it, or list the column in `categorical`"
+    return _Settled(Column(feature.name), position, survey.as_numbers(advice))
 
-    too_many = f"which has more than {MAX_CATEGORIES:,} different labels" * (len(labels) > MAX_CATEGORIES)
-    if too_many and feature.named:
-        raise InputError(f"{rows.sheet.title}: cannot take column {quoted(feature.name)}, {too_many}.")
-    if not feature.named and (too_many or len(labels) > max(_FEW_LABELS, (len(rows) - rows[position].null_count) / 2)):
-        return too_many or "which has a different text in most rows (list it in `categorical` to keep it)"
+
+def _settle_text(rows: Rows, feature: Feature, labels: list[str]) -> _Settled | str:
+    if len(labels) > MAX_CATEGORIES:
+        reason = f"which has more than {MAX_CATEGORIES:,} different labels"
+        if feature.named:
+            raise InputError(f"{rows.sheet.title}: cannot take column {quoted(feature.name)}, {reason}.")
+        return reason
+    filled = len(rows) - rows[feature.position].null_count
+    if not feature.named and len(labels) > max(_FEW_LABELS, filled / 2):
+        return "which has a different text in most rows (list it in `categorical` to keep it)"
     return _categories(feature, pa.array(labels, TEXT))
 
 
 def _categories(feature: Feature, spellings: pa.Array) -> _Settled:
     # pandas saves whole numbers as 1.0 once their column has an empty cell, and must not make new categories so.
-    plain = pc.replace_substring_regex(lookalike(spellings), r"^(-?\d+)\.0$", r"\1")
+    plain = pc.replace_substring_regex(normalised(spellings), r"^(-?\d+)\.0$", r"\1")
     labels, codes = np.unique(np.array(plain.to_pylist(), dtype=object), return_inverse=True)
 
     def read(rows: Rows) -> np.ndarray:

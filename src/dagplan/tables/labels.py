@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from dagplan.core.jit import kernel
+from dagplan.tables.text import text_array, text_buffers
 
 _BLOCK = 1 << 16
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -33,42 +34,35 @@ class Labels:
     def number(self, texts: pa.Array | pa.ChunkedArray, scope: np.ndarray | None = None, *, add: bool) -> np.ndarray:
         """[len(texts)] int32. `texts` is large_string with no nulls. An unknown label is added, or else gets -1."""
         numbers = np.empty(len(texts), dtype=np.int32)
-        scope = np.zeros(len(texts), dtype=np.int32) if scope is None else np.require(scope, np.int32, ["C", "W"])
+        if scope is None:
+            scope = np.zeros(len(texts), dtype=np.int32)
+        scope = np.require(scope, np.int32, ["C", "W"])
+        chunks = texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]
         done = 0
-        for chunk in texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]:
+        for chunk in chunks:
             for first in range(0, len(chunk), _BLOCK):
-                offsets, data = text_buffers(chunk.slice(first, _BLOCK))
-                rows = slice(done, done := done + len(offsets) - 1)
-                if add:
-                    self._reserve(len(offsets), len(data))
-                known = self._slots, self._offsets, self._bytes, self._count
-                self._count = _number(offsets, data, scope[rows], *known, add, numbers[rows])
+                block = chunk.slice(first, _BLOCK)
+                rows = slice(done, done + len(block))
+                self._number_block(block, scope[rows], add, numbers[rows])
+                done += len(block)
         return numbers
 
-    def _reserve(self, labels: int, size: int) -> None:
-        labels, size = self._count + labels, self._offsets[self._count] + size
+    def _number_block(self, texts: pa.Array, scope: np.ndarray, add: bool, numbers: np.ndarray) -> None:
+        offsets, data = text_buffers(texts)
+        if add:
+            self._reserve(len(offsets), len(data))
+        self._count = _number(offsets, data, scope, self._slots, self._offsets, self._bytes, self._count, add, numbers)
+
+    def _reserve(self, more_labels: int, more_bytes: int) -> None:
+        size = self._offsets[self._count] + more_bytes
         if size > len(self._bytes):
             self._bytes = np.pad(self._bytes, (0, size))
-        if 2 * labels > len(self._slots):
-            slots = np.zeros((1 << (2 * labels).bit_length(), 2), dtype=np.uint64)
+        needed = 2 * (self._count + more_labels)  # The table stays at most half full.
+        if needed > len(self._slots):
+            slots = np.zeros((1 << needed.bit_length(), 2), dtype=np.uint64)
             _rehash(self._slots, slots)
-            self._slots, self._offsets = slots, np.pad(self._offsets, (0, len(slots) // 2 + 1 - len(self._offsets)))
-
-
-def text_buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The [n + 1] offsets, from 0, and the bytes of a large_string array."""
-    _, offsets, data = texts.buffers()
-    ends = np.frombuffer(offsets, dtype=np.int64, count=len(texts) + 1, offset=8 * texts.offset)
-    content = np.frombuffer(data or b"", dtype=np.uint8)[ends[0] : ends[-1]]
-    ends = ends - ends[0] if ends[0] else ends
-    ends.flags.writeable = content.flags.writeable = False  # numba would compile once more for each mix.
-    return ends, content
-
-
-def text_array(offsets: np.ndarray, data: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
-    """The large_string array over these buffers, with no copy. `valid` is Arrow's bitmap."""
-    buffers = [None if part is None else pa.py_buffer(part) for part in (valid, offsets, data)]
-    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+            self._slots = slots
+            self._offsets = np.pad(self._offsets, (0, len(slots) // 2 + 1 - len(self._offsets)))
 
 
 @kernel
@@ -85,7 +79,22 @@ def _rehash(old: np.ndarray, slots: np.ndarray) -> None:
             at = _home(old[i, 0], old[i, 1] >> np.uint64(32)) & mask
             while slots[at, 1]:
                 at = (at + np.uint64(1)) & mask
-            slots[at, 0], slots[at, 1] = old[i, 0], old[i, 1]
+            slots[at, 0] = old[i, 0]
+            slots[at, 1] = old[i, 1]
+
+
+@kernel
+def _keys(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
+    """A text of under 8 bytes is its own key, and a longer one is hashed."""
+    keys = np.empty(len(offsets) - 1, dtype=np.uint64)
+    for i in range(len(keys)):
+        size = offsets[i + 1] - offsets[i]
+        key = np.uint64(size)
+        factor = np.uint64(256) if size < 8 else _MIX
+        for j in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
+            key = key * factor + np.uint64(data[j])
+        keys[i] = key if size < 8 else key | _HASHED
+    return keys
 
 
 @kernel
@@ -101,36 +110,33 @@ def _number(
     numbers: np.ndarray,
 ) -> int:
     # Keys come first, in a loop of their own, so that the processor can overlap the cache misses of the second.
-    keys = np.empty(len(numbers), dtype=np.uint64)
-    for i in range(len(numbers)):
-        size = offsets[i + 1] - offsets[i]
-        key, factor = np.uint64(size), np.uint64(256) if size < 8 else _MIX
-        for j in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
-            key = key * factor + np.uint64(data[j])
-        keys[i] = key if size < 8 else key | _HASHED
-
+    keys = _keys(offsets, data)
     mask = np.uint64(len(slots) - 1)
     for i, key in enumerate(keys):
         scope = np.uint64(scopes[i])
         at = _home(key, scope) & mask
+        size = offsets[i + 1] - offsets[i]
         number = -1
         while slots[at, 1]:
             if slots[at, 0] == key and slots[at, 1] >> np.uint64(32) == scope:
                 number = int(np.int64(slots[at, 1] & np.uint64(0xFFFFFFFF))) - 1
                 if key < _HASHED:
                     break
-                first, size = known_offsets[number], offsets[i + 1] - offsets[i]
+                first = known_offsets[number]
                 same = known_offsets[number + 1] - first == size
-                for j in range(size if same else 0):
-                    same &= known[first + j] == data[offsets[i] + j]
+                if same:
+                    for j in range(size):
+                        same &= known[first + j] == data[offsets[i] + j]
                 if same:
                     break
                 number = -1
             at = (at + np.uint64(1)) & mask
         if number < 0 and add:
-            number, first, size = count, known_offsets[count], offsets[i + 1] - offsets[i]
+            number = count
+            first = known_offsets[number]
             count += 1
-            slots[at, 0], slots[at, 1] = key, scope << np.uint64(32) | np.uint64(count)
+            slots[at, 0] = key
+            slots[at, 1] = scope << np.uint64(32) | np.uint64(count)
             known_offsets[count] = first + size
             for j in range(size):
                 known[first + j] = data[offsets[i] + j]

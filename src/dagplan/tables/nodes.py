@@ -1,16 +1,15 @@
 """Numbering the nodes of a run of graphs, and matching them with the rows of the nodes table."""
 
-import unicodedata
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from dagplan.core.errors import InputError
 from dagplan.core.packed import pointers
 from dagplan.tables.labels import Labels
 from dagplan.tables.rows import Rows
-from dagplan.tables.sheet import TEXT
+from dagplan.tables.text import normalised
 
 
 class Nodes(NamedTuple):
@@ -24,37 +23,66 @@ class Nodes(NamedTuple):
 def number_nodes(columns: list[tuple[pa.ChunkedArray, np.ndarray]], graphs: int) -> Nodes:
     """Find the nodes in columns of ids, each given with the graph of every cell."""
     labels = Labels()
-    numbers = [labels.number(ids, graph if graphs > 1 else None, add=True) for ids, graph in columns]
-    names, owner = labels.texts, np.zeros(len(labels), dtype=np.int32)
+    numbers = [labels.number(ids, graph, add=True) for ids, graph in columns]
+    names = labels.texts
+    owner = np.zeros(len(labels), dtype=np.int32)
     if graphs > 1:
         for number, (_, graph) in zip(numbers, columns, strict=True):
             owner[number] = graph
-    if (plain := lookalike(names)) is not names:
-        _, first, same = np.unique(Labels().number(plain, owner, add=True), return_index=True, return_inverse=True)
-        names, owner, numbers = names.take(first), owner[first], [same[number] for number in numbers]
+
+    plain = normalised(names)
+    if plain is not names:
+        _, first, merged = np.unique(Labels().number(plain, owner, add=True), return_index=True, return_inverse=True)
+        names = names.take(first)
+        owner = owner[first]
+        numbers = [merged[number] for number in numbers]
+
     counts = np.bincount(owner, minlength=graphs)
     if graphs > 1:
         order = owner.argsort(kind="stable")
         within = np.empty_like(owner)
         within[order] = np.arange(len(order)) - np.repeat(pointers(counts)[:-1], counts)
-        names, numbers = names.take(order), [within[number] for number in numbers]
+        names = names.take(order)
+        numbers = [within[number] for number in numbers]
     return Nodes(counts, names, numbers)
 
 
-def lookalike(names: pa.Array) -> pa.Array:
-    """One spelling for ids that differ only in how accents or spaces are encoded, which nobody can see."""
-    foreign = pc.invert(pc.string_is_ascii(names))
-    if not pc.any(foreign).as_py():
-        return names
-    plain = [unicodedata.normalize("NFC", name).replace("\xa0", " ") for name in names.filter(foreign).to_pylist()]
-    return pc.replace_with_mask(names, foreign, pa.array(plain, TEXT))
+class SharedNodes:
+    """A nodes table with no graph column, which describes its nodes in every graph that has them."""
+
+    def __init__(self, rows: Rows, column: int) -> None:
+        self._rows = rows
+        self._column = column
+        self._labels = Labels()
+        node = self._labels.number(normalised(rows.names(column).combine_chunks()), add=True)
+        row_of_each(rows, column, node, len(self._labels))
+        self._used = np.zeros(len(rows), dtype=bool)
+
+    def find(self, names: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that describe any of these nodes, and for each node its position among those rows, or -1."""
+        found = self._labels.number(normalised(names), add=False)
+        listed = found >= 0
+        rows, positions = np.unique(found[listed], return_inverse=True)
+        found[listed] = positions
+        self._used[rows] = True
+        return rows, found
+
+    def check_used(self, notes: list[str]) -> None:
+        """Once all graphs are read, note the rows that none has used, or refuse the table if that is all of them."""
+        if self._used.all():
+            return
+        fault = self._rows.fault(int(self._used.argmin()), self._column, "is in no edge")
+        if not self._used.any():
+            raise InputError(f"{fault} Nor is any other node of this table.")
+        notes.append(f"Ignored {np.count_nonzero(~self._used):,} rows of nodes. The first: {fault}")
 
 
 def row_of_each(rows: Rows, column: int, subjects: np.ndarray, count: int) -> np.ndarray:
     """[count] the row that describes each node or graph, or -1, given each row's subject. Refuses a second row."""
     found = np.full(count, -1)
     found[subjects[::-1]] = np.arange(len(subjects))[::-1]
-    if (repeated := found[subjects] != np.arange(len(subjects))).any():
+    repeated = found[subjects] != np.arange(len(subjects))
+    if repeated.any():
         at = int(repeated.argmax())
         raise rows.fault(at, column, f"is a duplicate of {rows.sheet.place(rows.row(found[subjects[at]]))}")
     return found

@@ -14,7 +14,8 @@ from dagplan.core.packed import Packed, concatenate
 from dagplan.core.schema import Schema
 from dagplan.tables.assemble import Assembly
 from dagplan.tables.cache import cache_root, cached
-from dagplan.tables.layout import Options, Rewards, find_files
+from dagplan.tables.files import find_files
+from dagplan.tables.layout import Options, Rewards
 
 CACHED_FROM_BYTES = 64 << 20  # of text; smaller sources are read in about a second, and kept in memory
 _COMPRESSION = 8  # roughly how much larger than a gzip or Parquet file its text is
@@ -52,11 +53,11 @@ def read_tables(
     """
     check_choice("value of rewards", rewards, get_args(Rewards))
     options = Options(
-        None if features is None else _names(features),
-        dict(columns or {}),
-        _names(categorical),
-        like,
-        rewards,
+        features=None if features is None else _names(features),
+        columns=dict(columns or {}),
+        categorical=_names(categorical),
+        like=like,
+        rewards=rewards,
         aliases=dict(aliases or {}),
     )
     root = cache_root(cache_dir)
@@ -67,7 +68,8 @@ def read_tables(
             return Tables(graphs, split, tuple(notes))
         assembly = Assembly(source, options, root)
         parts = list(assembly.parts())
-    return Tables(parts[0] if len(parts) == 1 else concatenate(parts), assembly.split, tuple(assembly.notes))
+    graphs = parts[0] if len(parts) == 1 else concatenate(parts)
+    return Tables(graphs, assembly.split, tuple(assembly.notes))
 
 
 @contextmanager
@@ -77,13 +79,20 @@ def disk_faults(root: Path) -> Iterator[None]:
         yield
     except OSError as error:
         path = Path(error.filename or root)
-        advice = " Choose another folder with cache_dir or $DAGPLAN_CACHE." * (root in (path, *path.parents))
-        raise InputError(f"{printable(path)}: {error.strerror or error}.{advice}") from None
+        message = f"{printable(path)}: {error.strerror or error}."
+        if path.is_relative_to(root):
+            message += " Choose another folder with cache_dir or $DAGPLAN_CACHE."
+        raise InputError(message) from None
 
 
 def _names(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(map(str, names or ()))
+    if isinstance(names, str):
+        return (names,)
+    return tuple(map(str, names or ()))
 
 
 def _text_size(file: Path) -> int:
-    return file.stat().st_size * (_COMPRESSION if file.suffix.lower() in (".gz", ".parquet") else 1)
+    size = file.stat().st_size
+    if file.suffix.lower() in (".gz", ".parquet"):
+        return size * _COMPRESSION
+    return size

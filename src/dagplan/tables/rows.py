@@ -4,15 +4,16 @@ import mmap
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from dagplan.core.errors import InputError, printable
+from dagplan.core.errors import InputError, listing, printable
 from dagplan.tables.labels import Labels
-from dagplan.tables.sheet import TEXT, Sheet, as_text
+from dagplan.tables.sheet import Sheet
+from dagplan.tables.text import TEXT, as_text
 
 HELD_BYTES = 512 << 20  # of one table in memory; a larger one goes to a temporary file
 
@@ -59,7 +60,8 @@ class Rows:
     def fault(self, at: int, column: int, problem: str) -> InputError:
         place = self.sheet.place(self.row(at))
         if self.graphs is not None:
-            place += f", graph {quoted(self.graphs.texts[self.table['graph'][at].as_py()].as_py())}"
+            graph = self.table["graph"][at].as_py()
+            place += f", graph {quoted(self.graphs.texts[graph].as_py())}"
         cell = self[column][at].as_py()
         subject = "an empty cell" if cell is None else quoted(cell)
         return InputError(f"{place}, column {quoted(self.sheet.names[column])}: {subject} {problem}.")
@@ -67,37 +69,54 @@ class Rows:
 
 def quoted(text: object) -> str:
     shown = printable(text)
-    return f"'{shown if len(shown) <= 80 else shown[:77] + '...'}'"
+    if len(shown) > 80:
+        shown = shown[:77] + "..."
+    return f"'{shown}'"
+
+
+def quoted_names(sheet: Sheet, columns: Iterable[int]) -> str:
+    return listing([quoted(sheet.names[column]) for column in columns])
 
 
 def read_rows(sheet: Sheet, columns: Iterable[int], ids: Sequence[int] = ()) -> Iterator[Rows]:
     """These columns of a sheet, a batch at a time. A sheet with no rows gives one empty batch."""
     columns = sorted(set(columns))
-    names, done = [*map(str, columns), "row"], 0
+    names = [*map(str, columns), "row"]
+    done = 0
     for cells in sheet.batches(columns):
-        if len(cells[0]):
-            positions = np.arange(done, done := done + len(cells[0]))
-            yield Rows(sheet, pa.table([*cells, positions], names=names), ids=ids)
+        count = len(cells[0])
+        if count:
+            yield Rows(sheet, pa.table([*cells, np.arange(done, done + count)], names=names), ids=ids)
+        done += count
     if not done:
-        yield Rows(sheet, pa.table([*[pa.array([], TEXT)] * len(columns), np.arange(0)], names=names), ids=ids)
+        cells = [pa.array([], TEXT) for _ in columns]
+        yield Rows(sheet, pa.table([*cells, np.arange(0)], names=names), ids=ids)
 
 
 def hold(batches: Iterator[Rows], scratch: Path | None = None) -> Rows:
     """All the batches as one. Past `HELD_BYTES` they are mapped from a nameless file in the folder `scratch`."""
-    held, size = [], 0
+    held = []
+    size = 0
     for batch in batches:
         held.append(batch.table)
         size += batch.table.get_total_buffer_size()
         if size > HELD_BYTES and scratch is not None:
-            scratch.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=scratch) as file:
-                with pa.ipc.new_stream(file, batch.table.schema) as writer:
-                    for table in chain((held.pop(0) for _ in range(len(held))), (more.table for more in batches)):
-                        writer.write_table(table)
-                file.flush()
-                mapped = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            return replace(batch, table=pa.ipc.open_stream(mapped).read_all())
+            return replace(batch, table=_spilled(held, batches, scratch))
     return replace(batch, table=pa.concat_tables(held))
+
+
+def _spilled(held: list[pa.Table], rest: Iterator[Rows], scratch: Path) -> pa.Table:
+    """The tables on disk. Empties `held` as it goes, to free their memory."""
+    scratch.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        with pa.ipc.new_stream(file, held[0].schema) as writer:
+            while held:
+                writer.write_table(held.pop(0))
+            for batch in rest:
+                writer.write_table(batch.table)
+        file.flush()
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()
 
 
 def sort_by_graph(rows: Rows, graph: np.ndarray, graphs: Labels | None) -> Rows:
@@ -116,4 +135,6 @@ def merge_by_graph(rows: Rows, bounds: np.ndarray) -> Iterator[Rows]:
 
 def _sorted(table: pa.Table) -> pa.Table:
     graph = table["graph"].to_numpy()
-    return table.take(graph.argsort(kind="stable")) if (graph[1:] < graph[:-1]).any() else table
+    if (graph[1:] >= graph[:-1]).all():
+        return table
+    return table.take(graph.argsort(kind="stable"))

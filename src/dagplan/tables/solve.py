@@ -12,7 +12,7 @@ from dagplan.tables.assemble import Assembly
 from dagplan.tables.cache import cache_root
 from dagplan.tables.layout import Options
 from dagplan.tables.read import disk_faults
-from dagplan.tables.write import PathLike, paths_table, write_tables
+from dagplan.tables.write import PathLike, check_output, check_table_name, paths_table, write_tables
 
 
 @dataclass(frozen=True)
@@ -34,20 +34,21 @@ def solve_file(
     Each run of graphs is solved as it is assembled, so nothing is cached: `cache_dir` only holds a large file's rows
     while they are sorted.
     """
-    root, options = cache_root(cache_dir), Options((), dict(columns or {}), splits=False)
+    root = cache_root(cache_dir)
+    options = Options(features=(), columns=dict(columns or {}), splits=False)
+    check_output(out, [path])
+    if out is not None:
+        check_table_name(out)
+    with disk_faults(root):
+        assembly = Assembly(path, options, root)
     totals: list[float] = []
-    summary: list[Solved] = []
 
     def tables() -> Iterator[pa.Table]:
-        with disk_faults(root):
-            assembly, count = Assembly(path, options, root), 0
         for graphs in assembly.parts():
             paths = best_paths(graphs)
             totals.append(path_rewards(graphs, paths).sum())
-            count += len(graphs)
             yield paths_table(graphs, paths)
-        mean = assembly.schema.sign * math.fsum(totals) / count + 0.0
-        summary.append(Solved(count, mean, assembly.schema.sense or "reward", tuple(assembly.notes)))
 
     write_tables(tables(), out, [path])
-    return summary[0]
+    mean = assembly.schema.sign * math.fsum(totals) / len(assembly) + 0.0  # The sum turns -0 into 0.
+    return Solved(len(assembly), mean, assembly.schema.sense or "reward", tuple(assembly.notes))

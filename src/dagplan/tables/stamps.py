@@ -1,42 +1,59 @@
-"""Dates and times as people and programs spell them."""
+"""Columns of dates and times, as people and programs spell them.
 
-import calendar
+Arrow reads ISO 8601. Any other text is cut into its date, its time of day and its UTC offset. Each of these has few
+distinct values in a column, so dateutil is asked once for each.
+"""
+
 import re
 from collections.abc import Callable
-from datetime import date, datetime
-from typing import Any, NamedTuple
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from dateutil import parser
+
+from dagplan.tables.text import join, matches
 
 SECOND = 1_000_000  # Times are int64 microseconds from 1970.
 HOUR = 3600 * SECOND
 DAY = 24 * HOUR
+EPOCH = datetime(1970, 1, 1)
 
-_BAD = np.iinfo(np.int64).min
+_MICROSECOND = timedelta(microseconds=1)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _UNKNOWN = "is not a date or time in a known spelling. Correct it, or state the spelling with date_format"
 _AMBIGUOUS = "may have the day or the month first. Say which with date_format, such as '%d/%m/%Y %H:%M'"
-_EPOCH = datetime(1970, 1, 1)
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_DAY_OR_MONTH = r"(?:\d{1,2}(?:st|nd|rd|th)?|[a-z]{3,9})"
-_STAMP = (
-    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+)?"
-    rf"(?P<date>(?:\d{{4}}|{_DAY_OR_MONTH})[-/., ]+{_DAY_OR_MONTH}[-/., ]+(?:\d{{4}}|\d\d?)"
-    r"|\d{8}|\d\d[a-z]{3}\d{4})"
-    r"(?:(?:,? at |[t, _:]+)(?P<clock>\d\d?(?:[:.h]\d\d){0,2}|\d{4}|\d{6})"
-    r"(?:[.,](?P<fraction>\d+))? ?(?P<half>[ap]\.?m\.?)?)?"
-    r" ?(?P<zone>z|(?:utc|gmt)? ?[+-]\d\d?(?::?\d\d)?)? ?\(?(?:utc|[a-z]{1,3}t)?\)?"
-    r"(?: (?:-|\x{2013}|to) .*)?$"  # A period is known by its start.
+_ORDERS = (("day", "month"), ("month", "day"), ("year", "month"))  # of the first two numbers in a date
+
+_RESPELLINGS = (
+    (r"[^\P{Z} ]|[^\S ]", " "),  # any other kind of space
+    (r"  +", " "),
+    (r"^(\d{8})((\d\d){1,3})$", r"\1 \2"),  # 202310281300
+    (r"^(.*[a-z] \d\d?) (\d\d?:\d\d.*) (\d{4})$", r"\1 \3 \2"),  # Oct 28 13:00:00 2023
 )
+_FIELD = r"(?:\d{1,2}(?:st|nd|rd|th)?|[a-z]{3,9})"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+"
+_DATE = rf"(?:\d{{4}}|{_FIELD})[-/., ]+{_FIELD}[-/., ]+(?:\d{{4}}|\d\d?)|\d{{8}}|\d\d[a-z]{{3}}\d{{4}}"
+_CLOCK = (
+    r"(?P<hour>\d\d?)(?:[:.h]?(?P<minute>\d\d)(?:[:.]?(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d+))?)?)?"
+    r" ?(?:(?P<half>[ap])\.?m\.?)?"
+)
+_ZONE = r"(?:utc|gmt)? ?(?P<offset>z|[+-]\d\d?(?::?\d\d)?)? ?\(?(?:utc|[a-z]{1,3}t)?\)?"
+_PERIOD_END = r" (?:-|\x{2013}|to) .*"  # A period is known by its start.
+_STAMP = rf"^(?:{_WEEKDAY})?(?P<date>{_DATE})(?:(?:,? at |[t, _:]+){_CLOCK})? ?{_ZONE}(?:{_PERIOD_END})?$"
 
 
 class StampError(ValueError):
     """The text at position `at` is at fault. The message follows it as its subject."""
 
-    def __init__(self, at: int, problem: str) -> None:
+    def __init__(self, at: int, problem: str = _UNKNOWN) -> None:
         super().__init__(problem)
-        self.at, self.ambiguous = at, problem == _AMBIGUOUS
+        self.at = at
+        self.ambiguous = problem == _AMBIGUOUS
 
 
 class Times(NamedTuple):
@@ -45,122 +62,175 @@ class Times(NamedTuple):
     has_clock: bool  # whether the texts give a time of day
 
 
+class _Calendar(parser.parserinfo):
+    def convertyear(self, year: int, century_specified: bool = False) -> int:
+        """Two-digit years run from 1969, as for `strptime`. dateutil's own window moves with today's date."""
+        if year >= 100:
+            return year
+        return year + (1900 if year >= 69 else 2000)
+
+
+_PARSER = parser.parser(_Calendar())
+
+
 def parse_times(texts: pa.Array, date_format: str | None = None) -> Times:
     """Read a whole column of text with no nulls, as `date_format` (for `strptime`) says or as the column shows."""
     if date_format is not None:
         return _formatted(texts, date_format)
-    texts = pc.replace_substring_regex(pc.utf8_lower(texts), r"[\s\p{Z}]+", " ")
+    with suppress(pa.ArrowInvalid):
+        return _iso(texts)
     try:
         return _spelt(texts)
     except StampError:
-        if pc.all(pc.match_substring_regex(texts, r"^\d+(\.\d+)?$")).as_py() and (counted := _counted(texts)):
-            return counted
-        raise
+        counted = _counted(texts)
+        if counted is None:
+            raise
+        return counted
 
 
-def _each(texts: pa.Array, read: Callable[[str], int]) -> np.ndarray:
-    """`read` of every text, called once for each distinct one, and `_BAD` where it raises ValueError."""
+def _each(texts: pa.Array, read: Callable[[str], int], problem: str = _UNKNOWN) -> np.ndarray:
+    """[len(texts)] int64: `read` of every text, called once for each distinct one. Refuses the first that fails."""
     encoded = texts.dictionary_encode()
-    values = np.full(len(encoded.dictionary), _BAD)
-    for i, text in enumerate(encoded.dictionary.to_pylist()):
+    codes = encoded.indices.to_numpy()
+    values: list[int] = []
+    for text in encoded.dictionary.to_pylist():
         try:
-            values[i] = read(text)
-        except ValueError:
-            continue
-    return values[encoded.indices.to_numpy()]
+            values.append(read(text))
+        except (ValueError, OverflowError, re.error):  # The last is a directive repeated in a format.
+            raise StampError(int(np.argmax(codes == len(values))), problem) from None
+    return np.array(values, dtype=np.int64)[codes]
 
 
-def _refuse(faulty: Any, problem: str = _UNKNOWN) -> None:
-    if np.any(faulty):
-        raise StampError(int(np.argmax(faulty)), problem)
+def _refuse(faulty: np.ndarray, problem: str = _UNKNOWN) -> None:
+    if faulty.any():
+        raise StampError(int(faulty.argmax()), problem)
+
+
+def _microseconds(moment: datetime) -> int:
+    return (moment.replace(tzinfo=None) - EPOCH) // _MICROSECOND
+
+
+def _utc_offset(moment: datetime) -> int:
+    return (moment.utcoffset() or timedelta()) // _MICROSECOND
+
+
+def _iso(texts: pa.Array) -> Times:
+    """ISO 8601 with no UTC offset, which is the quick and usual case."""
+    texts[:64].cast(pa.timestamp("us"))  # A cast that fails is slow, so fail early.
+    wall = texts.cast(pa.timestamp("us")).cast(pa.int64())
+    has_clock = np.asarray(pc.binary_length(texts)) > len("2023-10-28")
+    return Times(np.array(wall), None, bool(has_clock.any()))
 
 
 def _formatted(texts: pa.Array, date_format: str) -> Times:
-    def wall(text: str) -> int:
-        moment = datetime.strptime(text, date_format)
-        return calendar.timegm(moment.timetuple()) * SECOND + moment.microsecond
-
-    def offset(text: str) -> int:
-        return _zone(datetime.strptime(text, date_format).strftime("%z"))
-
-    try:
-        times = _each(texts, wall)
-    except re.error:  # A directive is repeated.
-        times = np.full(len(texts), _BAD)
-    _refuse(times == _BAD, f"does not match the date_format {date_format!r}")
-    return Times(times, _each(texts, offset) if "%z" in date_format else None, bool(re.search("%[HIXc]", date_format)))
+    problem = f"does not match the date_format {date_format!r}"
+    wall = _each(texts, lambda text: _microseconds(datetime.strptime(text, date_format)), problem)
+    offsets = None
+    if "%z" in date_format:
+        offsets = _each(texts, lambda text: _utc_offset(datetime.strptime(text, date_format)))
+    return Times(wall, offsets, has_clock=bool(re.search("%[HIXc]", date_format)))
 
 
 def _counted(texts: pa.Array) -> Times | None:
     """Unix times in any unit from seconds to nanoseconds, or a spreadsheet's count of days."""
+    if not matches(texts, r"^\d+(\.\d+)?$").all():
+        return None
     numbers = np.asarray(texts.cast(pa.float64()))
     for per_second in (1, 1e3, 1e6, 1e9):
-        if numbers.min() >= 1e8 * per_second and numbers.max() < 1e10 * per_second:
-            return Times((numbers / per_second * SECOND).round().astype(np.int64), np.zeros(len(texts), np.int64), True)
+        seconds = numbers / per_second
+        if seconds.min() >= 1e8 and seconds.max() < 1e10:
+            wall = (seconds * SECOND).round().astype(np.int64)
+            return Times(wall, np.zeros_like(wall), has_clock=True)
     if numbers.min() >= 20_000 and numbers.max() < 80_000:
-        seconds = ((numbers - (_EPOCH - datetime(1899, 12, 30)).days) * 86400).round()
-        return Times(seconds.astype(np.int64) * SECOND, None, bool((numbers % 1).any()))
+        wall = _microseconds(_SPREADSHEET_EPOCH) + (numbers * 86400).round().astype(np.int64) * SECOND
+        return Times(wall, None, has_clock=bool((numbers % 1).any()))
     return None
 
 
+def _cut(texts: pa.Array) -> pa.StructArray:
+    """The named parts of `_STAMP` in each text, or null where it does not match."""
+    texts = pc.utf8_lower(texts)
+    for pattern, replacement in _RESPELLINGS:
+        if matches(texts, pattern).any():
+            texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return pc.extract_regex(texts, _STAMP)
+
+
 def _spelt(texts: pa.Array) -> Times:
-    parts = pc.extract_regex(pc.replace_substring_regex(texts, r"^(\d{8})((\d\d){1,3})$", r"\1 \2"), _STAMP)
+    parts = _cut(texts)
     _refuse(np.asarray(parts.is_null()))
-    dates, clocks, fractions, halves, zones = parts.flatten()
-    clock = _each(pc.binary_join_element_wise(clocks, halves, pa.scalar(" ", clocks.type)), _clock)
-    _refuse(clock == _BAD)
-    clock += np.asarray(pc.utf8_rpad(pc.utf8_slice_codeunits(fractions, 0, 6), 6, "0").cast(pa.int64()))
-    offsets = _each(zones, _zone)
-    if (offsets != _BAD).any():
-        _refuse(offsets == _BAD, "has no UTC offset, and other rows have one")
-        if len(np.unique(offsets)) > 2 and ((-offsets - clock) % DAY <= 4 * HOUR).all():
-            offsets[:] = _BAD  # In 13:00-14:00 it is the end of a period.
-    has_clock = pc.any(pc.not_equal(clocks, "")).as_py()
-    return Times(_days(dates) * DAY + clock, None if offsets[0] == _BAD else offsets, has_clock)
+    clock = _time_of_day(parts)
+    offsets = _offsets(parts.field("offset"), clock)
+    has_clock = matches(parts.field("hour"), ".").any()
+    return Times(_dates(parts.field("date")) + clock, offsets, bool(has_clock))
+
+
+def _time_of_day(parts: pa.StructArray) -> np.ndarray:
+    hours = pc.utf8_lpad(parts.field("hour"), 2, "0")
+    minutes = pc.utf8_lpad(parts.field("minute"), 2, "0")
+    whole_minutes = _each(join(hours, ":", minutes, parts.field("half")), _clock)
+    fraction = pc.utf8_rpad(pc.utf8_slice_codeunits(parts.field("fraction"), 0, 6), 6, "0")
+    microseconds = join(parts.field("second"), fraction).cast(pa.int64())
+    return whole_minutes + np.asarray(microseconds)
 
 
 def _clock(text: str) -> int:
-    digits, half = text.split(" ")
-    hour, minute, second = [*map(int, re.findall(r"\d\d?", digits)), 0, 0, 0][:3]
-    if hour > (12 if half else 23 if minute or second else 24) or minute > 59 or second > 59:
-        raise ValueError(text)
-    hour = hour % 12 + 12 * half.startswith("p") if half else hour
-    return hour * HOUR + (minute * 60 + second) * SECOND
+    if text == "24:00":
+        return DAY
+    return _microseconds(_PARSER.parse(text, default=EPOCH))
 
 
-def _zone(text: str) -> int:
-    if text == "z":
-        return 0
-    if not (found := re.search(r"([+-])(\d\d?):?(\d\d)?$", text)):
-        raise ValueError(text)
-    return int(f"{found[1]}1") * (int(found[2]) * 60 + int(found[3] or 0)) * 60 * SECOND
+def _offsets(texts: pa.Array, clock: np.ndarray) -> np.ndarray | None:
+    stated = matches(texts, ".")
+    if not stated.any():
+        return None
+    _refuse(~stated, "has no UTC offset, and other rows have one")
+    offsets = _each(texts, lambda text: _utc_offset(_PARSER.parse(f"00:00{text.upper()}")))
+    # In 13:00-14:00 what looks like an offset is the end of a period.
+    period = (-offsets - clock) % DAY
+    if len(np.unique(offsets)) > 2 and (period <= 4 * HOUR).all():
+        return None
+    return offsets
 
 
-def _days(dates: pa.Array) -> np.ndarray:
-    """Days from 1970, in the one order of day, month and year that fits the whole column."""
-    readings = [_each(dates, lambda text: _day(text, order)) for order in ("dmy", "mdy", "ymd")]  # noqa: B023
-    _refuse(min((days == _BAD for days in readings), key=np.count_nonzero))
+def _dates(texts: pa.Array) -> np.ndarray:
+    """The midnight of each date, in the one order of day, month and year that fits the whole column."""
+    orders: tuple[tuple[str, str], ...] = _ORDERS
+    if not matches(texts, r"^\d\d?\W+\d").any():  # The year or a month's name shows the order.
+        orders = _ORDERS[:1]
+    readings = {}
+    faults = []
+    for order in orders:
+        try:
+            readings[order[0]] = _each(texts, partial(_date, order=order))
+        except StampError as fault:
+            faults.append(fault)
+    if not readings:
+        raise max(faults, key=lambda fault: fault.at)
     # Wherever dates are written with dots and end in the year, the day comes first.
-    if (readings[0] != _BAD).all() and pc.all(pc.match_substring_regex(dates, r"^\d\d?\.\d\d?\.\d{4}$")).as_py():
-        return readings[0]
-    valid = [days for days in readings if (days != _BAD).all()]
-    first, *others = [days for days in valid if (np.diff(days) >= 0).all() or (np.diff(days) <= 0).all()] or valid
-    for days in others:
-        _refuse(days != first, _AMBIGUOUS)
-    return first
+    if "day" in readings and matches(texts, r"^\d\d?\.\d\d?\.\d{4}$").all():
+        return readings["day"]
+    likely = [dates for dates in readings.values() if _is_sorted(dates)] or list(readings.values())
+    for other in likely[1:]:
+        _refuse(other != likely[0], _AMBIGUOUS)
+    return likely[0]
 
 
-def _day(text: str, order: str) -> int:
-    if text.isdigit():
-        text = f"{text[:4]}-{text[4:6]}-{text[6:]}" if text[:2] in ("19", "20") else ""
-    fields = re.findall(r"\d+|[a-z]{3,}", text)
-    if len(fields) == 3 and (len(fields[0]) == 4 and fields[0].isdigit()):
-        order = "ymd"
-    elif len(fields) == 3 and not "".join(fields).isdigit():
-        order = "mdy" if fields[0].isalpha() else "dmy"
-    year, month, day = (dict(zip(order, fields, strict=True))[letter] for letter in "ymd")
-    if len(year) not in (2, 4):
+def _is_sorted(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def _date(text: str, order: tuple[str, str]) -> int:
+    """The midnight of a date. `order` counts only where the text leaves it open, as 01/02/03 does."""
+    numbers = re.match(r"(\d\d?)\W+(\d\d?)\W", text)
+    if numbers is None:
+        date = _PARSER.parse(text, default=datetime.min)
+    else:
+        date = _PARSER.parse(text, default=datetime.min, dayfirst=order[0] == "day", yearfirst=order[0] == "year")
+        # dateutil turns to another order where this one does not fit.
+        if [getattr(date, field) % 100 for field in order] != [int(number) for number in numbers.groups()]:
+            raise ValueError(text)
+    if date.year < 1000 or (text.isdigit() and not text.startswith(("19", "20"))):
         raise ValueError(text)
-    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
-    number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
-    return (date(century + int(year), number, int(day)) - _EPOCH.date()).days
+    return _microseconds(date)

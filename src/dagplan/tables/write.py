@@ -15,9 +15,9 @@ from dagplan.core.errors import InputError, listing, printable
 from dagplan.core.files import atomic_path
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, visited
-from dagplan.tables.labels import text_buffers
-from dagplan.tables.layout import table_name
-from dagplan.tables.sheet import BATCH_ROWS, SUFFIXES, TEXT
+from dagplan.tables.files import table_name
+from dagplan.tables.sheet import BATCH_ROWS, SUFFIXES
+from dagplan.tables.text import TEXT, join, text_buffers
 
 _FORMULA = r"^[\s\p{Z}]*[=+\-@]|^[\t\r]"
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")  # what a terminal would act on
@@ -81,8 +81,11 @@ def write_tables(tables: Iterable[pa.Table], out: PathLike | None, inputs: Seque
             if name.endswith(".parquet"):
                 _parquet(iter(tables), file)
                 return
-            blocks = _csv(tables, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",", terminal=False)
-            file.writelines(gzip.compress(block, 6, mtime=0) if name.endswith(".gz") else block for block in blocks)
+            separator = "\t" if name.endswith((".tsv", ".tsv.gz")) else ","
+            for block in _csv(tables, separator, terminal=False):
+                if name.endswith(".gz"):
+                    block = gzip.compress(block, 6, mtime=0)
+                file.write(block)
     except OSError as error:
         raise InputError(f"Cannot write {printable(out)}: {error.strerror or error}.") from None
 
@@ -99,10 +102,16 @@ def _parquet(tables: Iterator[pa.Table], file: object) -> None:
 def _csv(tables: Iterable[pa.Table], separator: str, terminal: bool) -> Iterator[bytes]:
     """Arrow's own writer would quote every text, and has no place for the guard against formulas."""
     for number, table in enumerate(tables):
-        header = [[pa.array([name]) for name in table.column_names]] if number == 0 else []
-        for columns in chain(header, (batch.columns for batch in table.to_batches(BATCH_ROWS))):
-            cells = [_cells(column, terminal) for column in columns]
-            yield text_buffers(_join(_join(*cells, between=separator), "\n"))[1].tobytes()
+        if number == 0:
+            yield _lines([pa.array([name]) for name in table.column_names], separator, terminal)
+        for batch in table.to_batches(BATCH_ROWS):
+            yield _lines(batch.columns, separator, terminal)
+
+
+def _lines(columns: list[pa.Array], separator: str, terminal: bool) -> bytes:
+    cells = [_cells(column, terminal) for column in columns]
+    _, data = text_buffers(join(join(*cells, between=separator), "\n"))
+    return data.tobytes()
 
 
 def _cells(column: pa.Array, terminal: bool) -> pa.Array:
@@ -112,13 +121,9 @@ def _cells(column: pa.Array, terminal: bool) -> pa.Array:
     if not pc.any(pc.match_substring_regex(cells, rf'{_FORMULA}|[",;]|[^ -~]')).as_py():
         return cells
     formula = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _NUMBER))
-    cells = pc.if_else(formula, _join("'", cells), cells)
+    cells = pc.if_else(formula, join("'", cells), cells)
     if terminal:
         cells = pa.array([_CONTROLS.sub(lambda found: printable(found[0]), cell) for cell in cells.to_pylist()], TEXT)
     # Any separator is quoted, since a spreadsheet may split at its own and find a formula behind it.
-    quoted = _join('"', pc.replace_substring(cells, '"', '""'), '"')
+    quoted = join('"', pc.replace_substring(cells, '"', '""'), '"')
     return pc.if_else(pc.match_substring_regex(cells, '[",;\t\r\n]'), quoted, cells)
-
-
-def _join(*parts: pa.Array | str, between: str = "") -> pa.Array:
-    return pc.binary_join_element_wise(*(pa.scalar(p, TEXT) if isinstance(p, str) else p for p in (*parts, between)))
