@@ -44,3 +44,22 @@ def test_a_stated_split_survives_a_list():
         assert sorted(data.schema.names) == ["length", "live", "road"]
     with pytest.raises(dagplan.InputError, match="position 0 has no split"):
         dagplan.GraphDataModule([*dagplan.read_dags(trips(1)), *dagplan.read_dags(frame)], 0).graphs("train")
+
+
+def test_a_lazy_dataset_is_read_once_for_its_graphs_splits_and_node_names():
+    reads = []
+
+    class Lazy:
+        def __len__(self):
+            return 6
+
+        def __getitem__(self, position):
+            reads.append(position)
+            graph = triangle()
+            graph.graph["split"] = ("train", "val", "test")[position % 3]
+            return graph
+
+    assert len(dagplan.GraphDataModule(Lazy(), 0).graphs("val")) == 2
+    assert reads == [0, 1, 2, 3, 4, 5]
+    dagplan.solve(Lazy())
+    assert reads == [0, 1, 2, 3, 4, 5] * 2

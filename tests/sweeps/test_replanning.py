@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import dagplan
 from dagplan.core.replan import replan
 from dagplan.evaluation.baselines import random_rewards
-from dagplan.graph.dag import to_packed, topology_of
+from dagplan.graph.dag import to_packed
 from dagplan.sweeps import soft_plan, soft_replan
 from enumeration import dags, expectation, walks
 from samples import trainer, trips
@@ -43,7 +43,7 @@ def test_replanning_takes_the_first_edge_of_the_best_walk_in_view(dag, horizon):
 
 @given(dags(), HORIZONS)
 def test_soft_replanning_is_a_softmax_over_walks(dag, horizon):
-    tiers, topology = some_tiers(dag).requires_grad_(), topology_of(dag)
+    tiers, topology = some_tiers(dag).requires_grad_(), to_packed(dag).topology
 
     def values(tiers):
         return soft_replan(tiers + soft_plan(tiers[0], topology)[1] - tiers[0], topology, horizon, 1000)

@@ -10,8 +10,9 @@ from torch_geometric.data import Batch
 from torch_geometric.utils import softmax
 
 import dagplan
-from dagplan.graph.dag import topology_of
-from dagplan.sweeps import soft_plan, soft_values, visit_probabilities
+from dagplan.core.recurrences import visits
+from dagplan.graph.dag import to_packed
+from dagplan.sweeps import soft_plan
 from enumeration import dags, discounted, expectation, graphs, user_paths, walks
 from samples import CASES
 
@@ -56,30 +57,34 @@ def test_values_match_enumeration(dag, gamma):
     soft = [0.7 * math.log(sum(math.exp(discounted(dag, walk, 1) / 0.7) for walk in walks(dag, u))) for u in nodes]
     np.testing.assert_allclose(dagplan.optimal_values(dag, gamma), best, atol=1e-12)
     np.testing.assert_allclose(dagplan.expected_values(dag, policy, gamma), mean, atol=1e-12)
-    np.testing.assert_allclose(soft_values(dag, 0.7), soft, atol=1e-12)
+    graphs = to_packed(dag)
+    np.testing.assert_allclose(
+        0.7 * soft_plan(torch.from_numpy(graphs.reward / 0.7), graphs.topology)[0], soft, atol=1e-12
+    )
 
 
 @given(dags(), GAMMAS)
 def test_visits_match_enumeration(dag, gamma):
-    policy, visits = some_policy(dag), np.zeros(dag.num_nodes)
+    policy = some_policy(dag)
+    passes = np.zeros(dag.num_nodes)
     for walk in walks(dag, 0):
-        visits[[0, *dag.edge_index[1, walk]]] += policy[walk].prod().item() * gamma ** np.arange(len(walk) + 1)
-    np.testing.assert_allclose(visit_probabilities(dag, policy, gamma), visits, atol=1e-12)
+        passes[[0, *dag.edge_index[1, walk]]] += policy[walk].prod().item() * gamma ** np.arange(len(walk) + 1)
+    np.testing.assert_allclose(visits(to_packed(dag).topology, policy.numpy(), gamma), passes, atol=1e-12)
 
 
 @given(dags())
 def test_backward_passes_match_finite_differences(dag):
     inputs = some_policy(dag).requires_grad_()
     assert torch.autograd.gradcheck(lambda policy: dagplan.expected_values(dag, policy, 0.9), inputs)
-    assert torch.autograd.gradcheck(lambda reward: soft_plan(reward, topology_of(dag)), inputs)
+    assert torch.autograd.gradcheck(lambda reward: soft_plan(reward, to_packed(dag).topology), inputs)
 
 
 @given(st.lists(dags(), min_size=2, max_size=4))
 def test_values_are_the_same_alone_and_in_a_batch(some):
     batch, policies = Batch.from_data_list(some), [some_policy(dag) for dag in some]
     assert torch.equal(dagplan.optimal_values(batch), torch.cat([dagplan.optimal_values(dag) for dag in some]))
-    for sweep in (dagplan.expected_values, visit_probabilities):
-        assert torch.equal(sweep(batch, torch.cat(policies)), torch.cat(list(map(sweep, some, policies))))
+    alone = torch.cat(list(map(dagplan.expected_values, some, policies)))
+    assert torch.equal(dagplan.expected_values(batch, torch.cat(policies)), alone)
 
 
 def test_a_long_sum_keeps_its_precision():

@@ -109,7 +109,8 @@ def test_cached_graphs_pickle_as_a_reference(source, builds):
     pickled = pickle.dumps(graphs)
     assert len(pickled) < 500
     assert_same(pickle.loads(pickled), graphs)
-    assert not pickle.loads(pickle.dumps(graphs.without_rewards())).edge_reward.any()
+    changed = graphs.with_values(edge_reward=0 * graphs.edge_reward)
+    assert not pickle.loads(pickle.dumps(changed)).edge_reward.any()
     shutil.rmtree(source.parent / "cache")
     with pytest.raises(InputError, match="are gone"):
         pickle.loads(pickled)

@@ -1,72 +1,92 @@
-"""The torch sweeps against the kernels: on the CPU always, and on a GPU where there is one."""
+"""Tensors on other devices: on a stand-in for one always, and on a GPU where there is one."""
 
-from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import Batch
 
 import dagplan
-from dagplan.graph.dag import topology_of
-from dagplan.sweeps import soft_plan, soft_values, visit_probabilities
-from dagplan.sweeps.backends import in_torch
-from enumeration import dags
-from oass.test_loss import RULES, some_logits
+from dagplan.graph.dag import to_packed
+from dagplan.sweeps import soft_plan, soft_replan
+from dagplan.sweeps.backend import BACKENDS
 from samples import trainer, trips
 
-GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
-WAYS = [("torch", "cpu"), *(pytest.param(way, "cuda", marks=GPU.marks) for way in ("kernels", "torch"))]
+NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+GPU = pytest.param("cuda", marks=NEEDS_GPU)
 
 
-@contextmanager
-def sweeps_in(way):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DAGPLAN_SWEEPS", way)
-        in_torch.cache_clear()
-        try:
-            yield
-        finally:
-            in_torch.cache_clear()
-
-
-def everything(batch, rule, weighted):
-    logits = some_logits(batch).detach().to(batch.edge_index.device).requires_grad_()
-    policy, gamma = logits.sigmoid(), rule["gamma"]
-    differentiable = [
-        dagplan.oass_loss(logits, batch, **rule, visit_weighting=weighted),
-        dagplan.expected_values(batch, policy, gamma),
-        *soft_plan(logits, topology_of(batch)),
+def everything(logits):
+    """The result of each differentiable sweep, and its gradient."""
+    batch = Batch.from_data_list(list(dagplan.read_dags(trips(3))))
+    topology = to_packed(batch).topology
+    logits = logits[: batch.num_edges].detach().requires_grad_()
+    results = [
+        dagplan.oass_loss(logits, batch, entropy=0.1),
+        dagplan.expected_values(batch, logits.sigmoid(), 0.9),
+        *soft_plan(logits, topology),
+        soft_replan(torch.stack([logits, 2 * logits, 3 * logits]), topology, 1, 100),
     ]
-    gradients = [torch.autograd.grad(values.sin().sum(), logits, retain_graph=True)[0] for values in differentiable]
-    others = dagplan.optimal_values(batch, gamma), soft_values(batch, 0.5), visit_probabilities(batch, policy, gamma)
-    return [*differentiable, *gradients, *others]
+    return results + [torch.autograd.grad(each.sin().sum(), logits, retain_graph=True)[0] for each in results]
 
 
-@pytest.mark.parametrize(("way", "device"), WAYS)
-@given(st.lists(dags(), min_size=1, max_size=3), RULES, st.booleans())
-def test_values_and_gradients_are_those_of_the_kernels(way, device, some, rule, weighted):
-    batch = Batch.from_data_list(some)
-    expected = everything(batch, rule, weighted)
-    with sweeps_in(way):
-        torch.testing.assert_close(everything(batch.to(device), rule, weighted), [each.to(device) for each in expected])
+@NEEDS_GPU
+def test_values_and_gradients_on_a_gpu_are_those_on_the_cpu():
+    logits = torch.randn(100)
+    torch.testing.assert_close(everything(logits.cuda()), [each.cuda() for each in everything(logits)])
 
 
-def test_masked_edges_are_treated_alike():
-    dag = dagplan.DAG([[0, 0, 0, 1, 1], [1, 1, 1, 2, 2]], edge_reward=[1, 2, 3, 4, 6])
-    logits = torch.tensor([-torch.inf, 1, 0, -torch.inf, -torch.inf])
-    expected = dagplan.oass_loss(logits, dag, baseline="zero", entropy=0.1)
-    with sweeps_in("torch"):
-        torch.testing.assert_close(dagplan.oass_loss(logits, dag, baseline="zero", entropy=0.1), expected)
+def test_no_float64_tensor_is_made_on_the_device(monkeypatch):
+    """Apple's MPS has none. The meta device stands in for it: it holds no values, so zeros are read back from it."""
+    read_back = torch.Tensor.numpy
+    made = set()
+
+    def numpy(tensor, force=False):
+        return read_back(torch.zeros_like(tensor, device="cpu") if tensor.is_meta else tensor, force=force)
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **kwargs or {})
+            if torch.is_tensor(result) and result.is_meta:
+                made.add(result.dtype)
+            return result
+
+    monkeypatch.setattr(torch.Tensor, "numpy", numpy)
+    with Watch():
+        assert all(each.is_meta for each in everything(torch.empty(100, device="meta")))
+    assert made == {torch.float32}
 
 
-@pytest.mark.parametrize("precision", ["32", "bf16-mixed", pytest.param("16-mixed", marks=GPU.marks)])
+def test_the_device_picks_the_back_end(monkeypatch):
+    monkeypatch.setitem(BACKENDS, "meta", SimpleNamespace(oass_loss=lambda *arguments: "on meta"))
+    dag = dagplan.DAG([[0, 0], [1, 1]], edge_reward=[1, 3])
+    assert dagplan.oass_loss(torch.zeros(2, device="meta"), dag) == "on meta"
+    assert dagplan.oass_loss(torch.zeros(2), dag, baseline="zero") == -2
+
+
+def test_a_node_with_every_edge_masked_chooses_uniformly():
+    dag = dagplan.DAG([[0, 0], [1, 1]], edge_reward=[4, 6])
+    assert dagplan.oass_loss(torch.full((2,), -torch.inf), dag, baseline="zero") == -5
+
+
+def bent_choices(count):
+    """Two edges whose cost is the square of their feature, which the least squares of an untrained model cannot fit."""
+    features = torch.randn(count, 2)
+    return [dagplan.DAG([[0, 0], [1, 1]], edge_cost=pair**2, edge_attr=pair) for pair in features]
+
+
+@pytest.mark.parametrize("precision", ["32", "bf16-mixed", pytest.param("16-mixed", marks=NEEDS_GPU)])
 @pytest.mark.parametrize("kind", [dagplan.OASS, dagplan.VPN])
-@pytest.mark.parametrize(("way", "device"), WAYS)
-def test_training(way, device, kind, precision):
-    model, data = kind(), dagplan.GraphDataModule(trips(100), 2, ["length"])
-    with sweeps_in(way):
-        trainer(5, accelerator=device, devices=1, precision=precision).fit(model, data)
-        trainer(accelerator=device, devices=1, precision=precision).test(model, data, verbose=False)
-    assert model.report.scores()["regret"] < 0.5 * model.report.scores("predict_then_solve")["regret"]
+@pytest.mark.parametrize("device", ["cpu", GPU])
+def test_training(device, kind, precision):
+    graphs = bent_choices(200)
+    best = sum(path.cost for path in dagplan.solve(graphs))
+
+    def regret(learning_rate, steps):
+        model = kind(learning_rate=learning_rate)
+        data = dagplan.GraphDataModule(graphs, horizon=0)
+        trainer(steps, accelerator=device, devices=1, precision=precision).fit(model, data)
+        return sum(path.cost for path in model.plan(graphs)) - best
+
+    assert regret(0.02, 30) < 0.3 * regret(1e-12, 1)

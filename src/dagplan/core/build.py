@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from dagplan.core import order
 from dagplan.core.errors import InputError, listing, printable
-from dagplan.core.packed import Packed, pointers
+from dagplan.core.packed import FEATURE_TYPE, Packed, pointers
 from dagplan.core.schema import Schema
 
 MAX_GRAPH_SIZE = 50_000_000  # nodes, and edges, in one graph
+MAX_FEATURE = np.finfo(np.float32).max  # Networks work in float32.
 
 
 class GraphError(InputError):
@@ -19,7 +20,8 @@ class GraphError(InputError):
 
     def __init__(self, message: str, graph: int = 0, edges: Sequence[int] = ()) -> None:
         super().__init__(message)
-        self.graph, self.edges = graph, edges
+        self.graph = graph
+        self.edges = edges
 
 
 @dataclass
@@ -55,22 +57,38 @@ def check_size(graph: str, nodes: int, edges: int) -> None:
 def pack(raw: RawGraphs) -> Packed:
     """Check the graphs, order them, and settle their starts and ends."""
     given = _Given(raw)
-    nodes, edges, graphs = given.node_ptr[-1], given.edge_ptr[-1], len(raw.node_counts)
+    graphs = len(raw.node_counts)
+    nodes = given.node_ptr[-1]
+    edges = given.edge_ptr[-1]
+
+    # There is room for a root and a terminal in each graph, and for their edges to and from every node.
     counts = np.zeros((2, graphs), dtype=np.int64)
     node_rows = np.empty(nodes + 2 * graphs, dtype=np.int32)
     arranged = np.empty((3, edges + 2 * nodes), dtype=np.int32)
     fault, graph = order.arrange(
         given.node_ptr, given.edge_ptr, given.source, given.target, given.start, given.end, counts, node_rows, arranged
     )
-    if fault:
+    if fault != order.FINE:
         raise given.explain(fault, graph)
 
-    node_ptr, edge_ptr = pointers(counts[0]), pointers(counts[1])
+    node_counts, edge_counts = counts
+    node_ptr = pointers(node_counts)
+    edge_ptr = pointers(edge_counts)
+    step_ptr = np.zeros(graphs + 1, dtype=np.int64)
+    if raw.step_counts is not None:
+        step_ptr = pointers(raw.step_counts)
     node_row = node_rows[: node_ptr[-1]]
     source, target, edge_row = arranged[:, : edge_ptr[-1]]
-    node = _Gather(node_row, given.node_ptr, counts[0])
-    edge = _Gather(edge_row, given.edge_ptr, counts[1])
-    step_ptr = pointers(np.zeros(graphs, dtype=np.int64) if raw.step_counts is None else raw.step_counts)
+    by_node = _Reordering(node_row, given.node_ptr, node_counts)
+    by_edge = _Reordering(edge_row, given.edge_ptr, edge_counts)
+
+    optional = {}
+    if raw.node_step is not None:
+        optional["node_step"] = by_node.numbers(np.asarray(raw.node_step, dtype=np.int32))
+    if raw.node_name is not None:
+        optional["node_name"] = by_node.names(raw.node_name)
+    if raw.graph_name is not None:
+        optional["graph_name"] = raw.graph_name.cast(pa.large_string())
     return Packed(
         raw.schema,
         node_ptr,
@@ -78,28 +96,26 @@ def pack(raw: RawGraphs) -> Packed:
         step_ptr,
         source,
         target,
-        edge_reward=edge(given.rewards("edge")),
+        edge_reward=by_edge.numbers(given.rewards("edge", edges)),
         edge_row=edge_row,
-        edge_features=edge(given.features("edge", edges)),
-        node_reward=node(given.rewards("node")),
+        edge_features=by_edge.numbers(given.features("edge", edges)),
+        node_reward=by_node.numbers(given.rewards("node", nodes)),
         node_row=node_row,
-        node_features=node(given.features("node", nodes)),
+        node_features=by_node.numbers(given.features("node", nodes)),
         graph_features=given.features("graph", graphs),
         step_features=given.features("step", step_ptr[-1]),
-        node_step=None if raw.node_step is None else node(np.asarray(raw.node_step, dtype=np.int32)),
-        node_name=None if raw.node_name is None else node.names(raw.node_name),
-        graph_name=None if raw.graph_name is None else raw.graph_name.cast(pa.large_string()),
+        **optional,
     )
 
 
-class _Gather:
-    """Moves arrays from the given order to the arranged one, with zeros for what was added."""
+class _Reordering:
+    """Moves arrays from the given order to the arranged one, with zeros or nulls for what was added."""
 
     def __init__(self, rows: np.ndarray, given_ptr: np.ndarray, counts: np.ndarray) -> None:
-        self.added = rows < 0
+        self.added = rows == order.ADDED
         self.index = np.maximum(rows, 0) + np.repeat(given_ptr[:-1], counts)
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
+    def numbers(self, values: np.ndarray) -> np.ndarray:
         if values.size == 0:
             return np.zeros((len(self.index), *values.shape[1:]), dtype=values.dtype)
         gathered = values.take(self.index, axis=0, mode="clip")
@@ -115,25 +131,34 @@ class _Given:
 
     def __init__(self, raw: RawGraphs) -> None:
         self.raw = raw
-        self.node_ptr, self.edge_ptr = pointers(raw.node_counts), pointers(raw.edge_counts)
-        nodes, edges = np.diff(self.node_ptr), np.diff(self.edge_ptr)
+        self.node_ptr = pointers(raw.node_counts)
+        self.edge_ptr = pointers(raw.edge_counts)
+        nodes = np.diff(self.node_ptr)
+        edges = np.diff(self.edge_ptr)
         if len(nodes):
-            largest, smallest = int(np.maximum(nodes, edges).argmax()), int(nodes.argmin())
+            largest = int(np.maximum(nodes, edges).argmax())
             check_size(self.title(largest), nodes[largest], edges[largest])
+            smallest = int(nodes.argmin())
             if nodes[smallest] == 0:
                 raise GraphError(f"{self.title(smallest)} has no nodes.", smallest)
         limit = np.repeat(nodes, edges)
-        self.source, self.target = (self.endpoints(name, limit) for name in ("source", "target"))
-        self.start, self.end = (self.marks(name) for name in ("start", "end"))
+        self.source = self.endpoints("source", limit)
+        self.target = self.endpoints("target", limit)
+        self.start = self.marks("start")
+        self.end = self.marks("end")
 
     def title(self, graph: int) -> str:
         if self.raw.graph_name is not None:
             return f"Graph '{printable(self.raw.graph_name[graph].as_py())}'"
-        return "The graph" if len(self.node_ptr) == 2 else f"Graph {graph}"
+        if len(self.raw.node_counts) == 1:
+            return "The graph"
+        return f"Graph {graph}"
 
-    def names(self, graph: int, nodes: np.ndarray) -> list[str]:
-        names = self.raw.node_name
-        return nodes.tolist() if names is None else names.take(nodes + self.node_ptr[graph]).to_pylist()
+    def names(self, graph: int, nodes: np.ndarray) -> str:
+        """These nodes of one graph, as the user calls them."""
+        if self.raw.node_name is None:
+            return listing(nodes.tolist())
+        return listing(self.raw.node_name.take(nodes + self.node_ptr[graph]).to_pylist())
 
     def shaped(self, name: str, dtype: type | None, *shape: int) -> np.ndarray:
         with np.errstate(over="ignore"):  # What overflows is refused as infinite.
@@ -144,15 +169,17 @@ class _Given:
 
     def refuse(self, level: str, faulty: np.ndarray, problem: str) -> None:
         """Raise for the first row that `faulty` marks, if there is one."""
-        if faulty.any():
-            row = int(faulty.argmax())
-            if level not in ("node", "edge"):
-                raise InputError(f"Row {row} of the {level} features {problem}.")
-            ptr = getattr(self, f"{level}_ptr")
-            graph = int(np.searchsorted(ptr, row, "right")) - 1
-            row -= int(ptr[graph])
-            what = f"edge {row}" if level == "edge" else f"node {listing(self.names(graph, np.array([row])))}"
-            raise GraphError(f"{self.title(graph)}: {what} {problem}.", graph, [row] if level == "edge" else [])
+        if not faulty.any():
+            return
+        row = int(faulty.argmax())
+        if level not in ("node", "edge"):
+            raise InputError(f"Row {row} of the {level} features {problem}.")
+        ptr = getattr(self, f"{level}_ptr")
+        graph = int(np.searchsorted(ptr, row, "right")) - 1
+        row -= int(ptr[graph])
+        if level == "edge":
+            raise GraphError(f"{self.title(graph)}: edge {row} {problem}.", graph, [row])
+        raise GraphError(f"{self.title(graph)}: node {self.names(graph, np.array([row]))} {problem}.", graph)
 
     def endpoints(self, name: str, limit: np.ndarray) -> np.ndarray:
         nodes = self.shaped(name, None, len(limit))
@@ -166,38 +193,47 @@ class _Given:
             return np.full(self.node_ptr[-1], -1, dtype=np.int8)
         return self.shaped(name, np.int8, self.node_ptr[-1]).copy()
 
-    def rewards(self, level: str) -> np.ndarray:
+    def rewards(self, level: str, rows: int) -> np.ndarray:
         if getattr(self.raw, f"{level}_reward") is None:
             return np.zeros(0)
-        values = self.shaped(f"{level}_reward", np.float64, getattr(self, f"{level}_ptr")[-1])
+        values = self.shaped(f"{level}_reward", np.float64, rows)
         self.refuse(level, ~np.isfinite(values), f"has a {self.raw.schema.sense} that is missing, NaN or infinite")
         return values
 
     def features(self, level: str, rows: int) -> np.ndarray:
         columns = self.raw.schema.columns(level)
         if not columns:
-            return np.zeros((rows, 0), dtype=np.float32)
-        values = self.shaped(f"{level}_features", np.float32, rows, len(columns))
-        if (infinite := np.isinf(values)).any():
-            at = int(infinite.any(axis=0).argmax())
-            self.refuse(level, infinite[:, at], f"has a value of {columns[at].name!r} that is infinite or past 3e38")
+            return np.zeros((rows, 0), dtype=FEATURE_TYPE)
+        values = self.shaped(f"{level}_features", FEATURE_TYPE, rows, len(columns))
+        too_large = (values > MAX_FEATURE) | (values < -MAX_FEATURE)
+        if too_large.any():
+            at = int(too_large.any(axis=0).argmax())
+            self.refuse(level, too_large[:, at], f"has a value of {columns[at].name!r} that is infinite or past 3e38")
         return values
 
     def explain(self, fault: int, graph: int) -> GraphError:
-        edges, nodes = slice(*self.edge_ptr[graph : graph + 2]), slice(*self.node_ptr[graph : graph + 2])
-        source, target, size = self.source[edges], self.target[edges], nodes.stop - nodes.start
+        """The error for what `order.arrange` found."""
         title = self.title(graph)
-        if fault == order.CYCLE:
-            cycle = order.find_cycle(size, source, target)
-            cycle = np.roll(cycle, -cycle.argmin())
-            names = self.names(graph, source[cycle])
-            problem = "a self-loop at node " if len(cycle) == 1 else "a cycle: "
-            return GraphError(f"{title} has {problem}{listing(names)}.", graph, cycle.tolist())
-        if fault != order.NO_PATH:
-            return GraphError(f"{title} has no node marked {'start' if fault == order.NO_START else 'end'}.", graph)
-        starts, ends = (
-            np.flatnonzero(marks > 0) if (marks >= 0).any() else np.setdiff1d(np.arange(size), linked)
-            for marks, linked in ((self.start[nodes], target), (self.end[nodes], source))
-        )
-        route = f"from {listing(self.names(graph, starts))} to {listing(self.names(graph, ends))}"
-        return GraphError(f"{title}: no path leads {route}.", graph)
+        if fault == order.NO_START:
+            return GraphError(f"{title} has no node marked start.", graph)
+        if fault == order.NO_END:
+            return GraphError(f"{title} has no node marked end.", graph)
+        edges = slice(self.edge_ptr[graph], self.edge_ptr[graph + 1])
+        nodes = slice(self.node_ptr[graph], self.node_ptr[graph + 1])
+        source = self.source[edges]
+        target = self.target[edges]
+        if fault == order.NO_PATH:
+            starts = self.names(graph, _marked(self.start[nodes], target))
+            ends = self.names(graph, _marked(self.end[nodes], source))
+            return GraphError(f"{title}: no path leads from {starts} to {ends}.", graph)
+        cycle = order.find_cycle(nodes.stop - nodes.start, source, target)
+        cycle = np.roll(cycle, -cycle.argmin())
+        problem = "a self-loop at node" if len(cycle) == 1 else "a cycle:"
+        return GraphError(f"{title} has {problem} {self.names(graph, source[cycle])}.", graph, cycle.tolist())
+
+
+def _marked(marks: np.ndarray, linked: np.ndarray) -> np.ndarray:
+    """The nodes that `marks` names or, if it states nothing, those that are not among `linked`."""
+    if (marks >= 0).any():
+        return np.flatnonzero(marks > 0)
+    return np.setdiff1d(np.arange(len(marks)), linked)

@@ -1,5 +1,6 @@
 """Matching feature columns by name, and categories by label."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -19,41 +20,52 @@ def conform(graphs: Packed, schema: Schema) -> Packed:
         return graphs
     changed: dict[str, Any] = {}
     for level in LEVELS:
-        given, wanted = graphs.schema.columns(level), schema.columns(level)
+        given = graphs.schema.columns(level)
+        wanted = schema.columns(level)
         if given == wanted:
             continue
         positions = _positions(level, given, wanted)
-        features = changed[f"{level}_features"] = getattr(graphs, f"{level}_features")[:, positions]
+        features = getattr(graphs, f"{level}_features")[:, positions]
         for values, column, position in zip(features.T, wanted, positions, strict=True):
             present = ~np.isnan(values)
             if given[position].categories != column.categories and present.any():
-                values[present] = _recoding(given[position], column)[values[present].astype(np.int64)]
+                codes = values[present].astype(np.int64)
+                values[present] = _recoding(given[position], column)[codes]
+        changed[f"{level}_features"] = features
     return replace(graphs, schema=schema, **changed)
 
 
 def union(schemas: Sequence[Schema]) -> Schema:
     """One schema for graphs that have the same columns but perhaps other categories."""
     first, *others = dict.fromkeys(schemas)
-    merged: dict[str, Any] = {}
+    if not others:
+        return first
     for other in others:
         if other.sense != first.sense:
             senses = " and others with ".join(f"{s.sense or 'no reward'}s" for s in (first, other))
             raise InputError(f"Some graphs come with {senses}.")
-        if odd := set(other.names) ^ set(first.names):
+        odd = set(other.names) ^ set(first.names)
+        if odd:
             raise InputError(f"The graphs must have the same columns, but only some have {listing(sorted(odd))}.")
-    for level in LEVELS if others else ():
+    merged: dict[str, Any] = {}
+    for level in LEVELS:
+        labels: dict[str, set[str]] = defaultdict(set)
+        for schema in (first, *others):
+            for column in schema.columns(level):
+                labels[column.name].update(column.categories or ())
         columns = []
         for column in first.columns(level):
-            twins = [c for s in (first, *others) for c in s.columns(level) if c.name == column.name]
-            labels = {label for twin in twins for label in twin.categories or ()}
-            columns.append(Column(column.name, tuple(sorted(labels))) if labels else column)
+            if labels[column.name]:
+                column = replace(column, categories=tuple(sorted(labels[column.name])))
+            columns.append(column)
         merged[level] = tuple(columns)
     return replace(first, **merged)
 
 
 def _positions(level: str, given: Sequence[Column], wanted: Sequence[Column]) -> list[int]:
     positions = {column.name.lower(): position for position, column in enumerate(given)}
-    if lacking := [column.name for column in wanted if column.name.lower() not in positions]:
+    lacking = [column.name for column in wanted if column.name.lower() not in positions]
+    if lacking:
         raise InputError(
             f"The model was trained on {level} columns that these graphs lack: {listing(lacking)}. "
             f"They have: {listing([column.name for column in given]) or 'none'}."
@@ -63,8 +75,10 @@ def _positions(level: str, given: Sequence[Column], wanted: Sequence[Column]) ->
 
 @lru_cache(maxsize=64)
 def _recoding(given: Column, wanted: Column) -> np.ndarray:
-    if given.categories is None or wanted.categories is None:
-        has, needs = ("numbers", "categories") if given.categories is None else ("categories", "numbers")
-        raise InputError(f"Column {given.name!r} holds {has} here, where {needs} are expected.")
+    """For each of the given categories, its position among the wanted ones, or NaN."""
+    if given.categories is None:
+        raise InputError(f"Column {given.name!r} holds numbers here, where categories are expected.")
+    if wanted.categories is None:
+        raise InputError(f"Column {given.name!r} holds categories here, where numbers are expected.")
     codes = {label: code for code, label in enumerate(wanted.categories)}
     return np.array([codes.get(label, np.nan) for label in given.categories], dtype=np.float32)

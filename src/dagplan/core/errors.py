@@ -17,15 +17,20 @@ def printable(text: object) -> str:
 def listing(names: Sequence[object], most: int = 12) -> str:
     """Names joined by commas, cut short after `most`."""
     shown = ", ".join(printable(name) for name in names[:most])
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+    if len(names) <= most:
+        return shown
+    return f"{shown} and {len(names) - most:,} more"
 
 
 def suggestion(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or lists them when none is near."""
     by_lower = {choice.lower(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(name.lower(), by_lower, n=1):
+    if not by_lower:
+        return "There are none."
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    if nearest:
         return f"Did you mean {by_lower[nearest[0]]!r}?"
-    return f"Choose from: {listing(list(by_lower.values()))}." if by_lower else "There are none."
+    return f"Choose from: {listing(list(by_lower.values()))}."
 
 
 def check_choice(what: str, name: str, choices: Iterable[str]) -> None:
@@ -38,8 +43,10 @@ def check_choice(what: str, name: str, choices: Iterable[str]) -> None:
 def check_range(least: float, most: float = float("inf"), /, **options: float | None) -> None:
     """Refuse any option that is set and lies outside [least, most]."""
     for name, value in options.items():
-        if value is not None and not isinstance(value, (float, int, Real)):
+        if value is None:
+            continue
+        if not isinstance(value, (float, int, Real)):
             raise InputError(f"{name} must be a number, not {type(value).__name__}.")
-        if value is not None and not least <= value <= most:
+        if not least <= value <= most:
             bounds = f"at least {least:,}" if most == float("inf") else f"between {least:,} and {most:,}"
             raise InputError(f"{name} must be {bounds}, not {value}.")

@@ -4,18 +4,21 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def kernel(function: Function, **options: Any) -> Function:
     """Compile on first call. Serial, because numba's thread pool aborts forked DataLoader workers."""
-    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    try:  # noqa: SIM105
-        compiled.enable_caching()
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        # $NUMBA_DISABLE_JIT runs kernels as Python, for a debugger. Compiled code overflows without a warning.
+        return np.errstate(all="ignore")(function)
+    options |= {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # Nowhere is writable: each process compiles for itself.
-        pass
-    return cast(Function, compiled)
+        return cast(Function, numba.njit(**options)(function))
 
 
 def fused_kernel(function: Function) -> Function:
@@ -24,5 +27,5 @@ def fused_kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Part of a kernel. It is copied into each call, so a loop over a constant count is unrolled."""
+    """Part of a kernel. It is copied into each call, so an argument that is a constant or a function costs nothing."""
     return kernel(function, inline="always")

@@ -11,6 +11,8 @@ import pyarrow as pa
 from dagplan.core.recurrences import Topology
 from dagplan.core.schema import Schema
 
+FEATURE_TYPE = np.float32
+
 # The arrays that have a row for each edge, node, graph or time step.
 FIELDS = {
     "edge": ("source", "target", "edge_reward", "edge_row", "edge_features"),
@@ -50,12 +52,16 @@ class Packed:
         return len(self.node_ptr) - 1
 
     def ptr(self, level: str) -> np.ndarray:
-        return np.arange(len(self) + 1) if level == "graph" else getattr(self, f"{level}_ptr")
+        """[G + 1] where each graph's rows begin, in the arrays of this level."""
+        if level == "graph":
+            return np.arange(len(self) + 1)
+        return getattr(self, f"{level}_ptr")
 
     @cached_property
     def edge_index(self) -> np.ndarray:
         """[2, E] int64, with nodes counted across all the graphs."""
-        shift, index = np.repeat(self.node_ptr[:-1], np.diff(self.edge_ptr)), np.empty((2, len(self.source)), np.int64)
+        shift = np.repeat(self.node_ptr[:-1], np.diff(self.edge_ptr))
+        index = np.empty((2, len(self.source)), dtype=np.int64)
         np.add(self.source, shift, out=index[0])
         np.add(self.target, shift, out=index[1])
         return index
@@ -72,11 +78,15 @@ class Packed:
     def with_values(self, **fields: Any) -> "Packed":
         """Like `replace`, for fields that are no part of the shape, so that what was worked out from it is kept."""
         changed = replace(self, **fields)
-        vars(changed).update({key: vars(self)[key] for key in ("edge_index", "topology") if key in vars(self)})
+        for cached in ("edge_index", "topology"):
+            if cached in vars(self):
+                vars(changed)[cached] = vars(self)[cached]
         return changed
 
     def graph_names(self) -> pa.Array:
-        return pa.array(np.arange(len(self))).cast(pa.large_string()) if self.graph_name is None else self.graph_name
+        if self.graph_name is not None:
+            return self.graph_name
+        return pa.array(np.arange(len(self))).cast(pa.large_string())
 
     def node_names(self, nodes: np.ndarray) -> pa.Array:
         """The user's ids of these nodes; null for an added one."""
@@ -92,8 +102,10 @@ class Packed:
         for level, names in FIELDS.items():
             rows = graphs
             if level != "graph":
-                taken[f"{level}_ptr"], rows = spans(self.ptr(level)[graphs], self.ptr(level)[graphs + 1])
-            taken |= {name: take_rows(getattr(self, name), rows) for name in names}
+                ptr = self.ptr(level)
+                taken[f"{level}_ptr"], rows = spans(ptr[graphs], ptr[graphs + 1])
+            for name in names:
+                taken[name] = take_rows(getattr(self, name), rows)
         if self.graph_name is None:
             taken["graph_name"] = pa.array(graphs).cast(pa.large_string())
         return Packed(self.schema, **taken)
@@ -104,21 +116,23 @@ class Packed:
         for level, names in FIELDS.items():
             if level != "graph":
                 fields[f"{level}_ptr"] = pointers(np.tile(np.diff(self.ptr(level)), times))
-            arrays = {name: getattr(self, name) for name in names}
-            fields |= {name: np.concatenate([a] * times) for name, a in arrays.items() if isinstance(a, np.ndarray)}
+            for name in names:
+                values = getattr(self, name)
+                if isinstance(values, np.ndarray):
+                    fields[name] = np.concatenate([values] * times)
         return Packed(self.schema, **fields)
 
     def chunks(self, edges: int = 1_000_000) -> Iterator["Packed"]:
         """Every graph in order, in runs of about this many edges."""
         first = 0
         while first < len(self):
-            last = max(first + 1, int(np.searchsorted(self.edge_ptr, self.edge_ptr[first] + edges, "right")) - 1)
-            yield self if last - first == len(self) else self.take(np.arange(first, last))
+            fitting = int(np.searchsorted(self.edge_ptr, self.edge_ptr[first] + edges, "right")) - 1
+            last = max(first + 1, fitting)
+            if last - first == len(self):
+                yield self
+            else:
+                yield self.take(np.arange(first, last))
             first = last
-
-    def without_rewards(self) -> "Packed":
-        zeros = {name: np.zeros_like(getattr(self, name)) for name in ("edge_reward", "node_reward")}
-        return replace(self, schema=replace(self.schema, sense=None), **zeros)
 
 
 def pointers(counts: Sequence[int] | np.ndarray) -> np.ndarray:
@@ -137,7 +151,9 @@ def spans(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray
 def take_rows(values: Any, rows: np.ndarray) -> Any:
     if values is None:
         return None
-    return np.asarray(values).take(rows, axis=0) if isinstance(values, np.ndarray) else values.take(rows)
+    if isinstance(values, np.ndarray):
+        return np.asarray(values).take(rows, axis=0)  # `asarray` makes a memory map's rows a plain array.
+    return values.take(rows)
 
 
 def concatenate(parts: Sequence[Packed]) -> Packed:
@@ -148,6 +164,10 @@ def concatenate(parts: Sequence[Packed]) -> Packed:
             joined[f"{level}_ptr"] = pointers(np.concatenate([np.diff(part.ptr(level)) for part in parts]))
         for name in names:
             arrays = [getattr(part, name) for part in parts]
-            if all(array is not None for array in arrays):
-                joined[name] = np.concatenate(arrays) if isinstance(arrays[0], np.ndarray) else pa.concat_arrays(arrays)
+            if any(array is None for array in arrays):
+                continue
+            if isinstance(arrays[0], np.ndarray):
+                joined[name] = np.concatenate(arrays)
+            else:
+                joined[name] = pa.concat_arrays(arrays)
     return Packed(parts[0].schema, **joined)

@@ -30,9 +30,12 @@ def follow(graphs: Packed, scores: np.ndarray) -> Paths:
 
 def best_paths(graphs: Packed, reward: np.ndarray | None = None) -> Paths:
     """The optimum by dynamic programming, on the true rewards or on another `reward` [E] for each step."""
-    reward = graphs.reward if reward is None else np.ascontiguousarray(reward, dtype=np.float64)
+    if reward is None:
+        reward = graphs.reward
+    reward = np.ascontiguousarray(reward, dtype=np.float64)
     offsets, target, _ = graphs.topology
-    return follow(graphs, reward + optimum(offsets, target, reward, 1.0)[target])
+    value = optimum(offsets, target, reward, 1.0)
+    return follow(graphs, reward + value[target])
 
 
 def path_rewards(graphs: Packed, paths: Paths) -> np.ndarray:

@@ -1,14 +1,24 @@
 """Sweeps over a whole batch of ordered graphs, as compiled kernels.
 
-The out-edges of node u are `offsets[u]:offsets[u + 1]`. Values are summed in float64 whatever the inputs' type.
+There is one backward recurrence, in which a node with no out-edge is worth 0:
+
+    q(u,v) = r(u,v) + gamma V(v)
+    V(u)   = the reduction of q over u's out-edges
+
+The reduction is the maximum for the optimum, the mean under a policy for its expectation, and log-sum-exp for the soft
+optimum. The out-edges of node u are `offsets[u]:offsets[u + 1]`. Sums are in float64 whatever the inputs' type.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from dagplan.core.errors import InputError
-from dagplan.core.jit import kernel
+from dagplan.core.jit import inlined, kernel
+
+# (q [E], policy [E], first, last) to the value of the node whose out-edges are first:last
+Reduction = Callable[[np.ndarray, np.ndarray, int, int], float]
 
 
 class Topology(NamedTuple):
@@ -29,29 +39,37 @@ class Topology(NamedTuple):
             )
         return Topology(offsets, target, node_ptr[:-1])
 
+    @property
+    def source(self) -> np.ndarray:
+        """[E] int64."""
+        return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
+
 
 @kernel
 def in_order(source: np.ndarray, target: np.ndarray, nodes: int) -> bool:
     """Whether the edges are sorted by source, and each leads on to a later one of the nodes."""
     signs = 0  # Any fault makes a term negative. With no branch, the loops are vectorised.
     for e in range(len(source)):
-        signs |= source[e] | target[e] | (target[e] - source[e] - 1) | (nodes - 1 - target[e])
-    later = source[1:]
-    for e in range(len(later)):
-        signs |= later[e] - source[e]
+        signs |= source[e] | target[e]
+        signs |= target[e] - source[e] - 1
+        signs |= nodes - 1 - target[e]
+    following = source[1:]
+    for e in range(len(following)):
+        signs |= following[e] - source[e]
     return signs >= 0
 
 
 @kernel
 def _fill_offsets(source: np.ndarray, target: np.ndarray, node_ptr: np.ndarray, offsets: np.ndarray) -> bool:
-    nodes, edges = len(offsets) - 1, len(source)
-    faults = node_ptr[0] != 0 or not in_order(source, target, nodes)
-    for g in range(len(node_ptr) - 1):
-        faults |= node_ptr[g] >= node_ptr[g + 1]
-    if faults:
+    """Fill `offsets` [N + 1] and return True, if the edges are in order and every graph has a node."""
+    nodes = len(offsets) - 1
+    if node_ptr[0] != 0 or not in_order(source, target, nodes):
         return False
+    for g in range(len(node_ptr) - 1):
+        if node_ptr[g] >= node_ptr[g + 1]:
+            return False
     offsets[:] = 0
-    for e in range(edges):
+    for e in range(len(source)):
         offsets[np.uint64(source[e] + 1)] = e + 1
     filled = 0
     for u in range(nodes + 1):
@@ -60,16 +78,66 @@ def _fill_offsets(source: np.ndarray, target: np.ndarray, node_ptr: np.ndarray, 
     return True
 
 
+@inlined
+def maximum(q: np.ndarray, policy: np.ndarray, first: int, last: int) -> float:
+    best = -np.inf
+    for e in edge_range(first, last):
+        best = max(best, q[e])
+    return best
+
+
+@inlined
+def policy_mean(q: np.ndarray, policy: np.ndarray, first: int, last: int) -> float:
+    total = 0.0
+    for e in edge_range(first, last):
+        total += policy[e] * q[e]
+    return total
+
+
+@inlined
+def log_sum_exp(q: np.ndarray, policy: np.ndarray, first: int, last: int) -> float:
+    """It also leaves the softmax of q in `policy`."""
+    best = maximum(q, policy, first, last)
+    total = 0.0
+    for e in edge_range(first, last):
+        odds = 1.0
+        if q[e] != best:  # exp is most of the work.
+            odds = np.exp(q[e] - best)
+        policy[e] = odds
+        total += odds
+    share = 1 / total
+    for e in edge_range(first, last):
+        policy[e] *= share
+    return best + np.log(total)
+
+
+@inlined
+def edge_range(first: int, last: int) -> range:
+    """Unsigned positions spare numba's test for negative indices, which is a third of these short loops."""
+    return range(np.uint64(first), np.uint64(last))
+
+
+@inlined
+def _backward(
+    offsets: np.ndarray, target: np.ndarray, reward: np.ndarray, gamma: float, reduce: Reduction, policy: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """V [N] and q [E]."""
+    value = np.zeros(len(offsets) - 1)
+    q = np.empty(len(target))
+    for u in range(len(value) - 1, -1, -1):
+        first = offsets[u]
+        last = offsets[u + 1]
+        for e in edge_range(first, last):
+            q[e] = reward[e] + gamma * value[np.uint64(target[e])]
+        if first < last:
+            value[u] = reduce(q, policy, first, last)
+    return value, q
+
+
 @kernel
 def optimum(offsets: np.ndarray, target: np.ndarray, reward: np.ndarray, gamma: float) -> np.ndarray:
     """[N] G*(u) = max over out-edges of r + gamma G*(v)."""
-    value = np.zeros(len(offsets) - 1)
-    for u in range(len(value) - 1, -1, -1):
-        if offsets[u] < offsets[u + 1]:
-            best = -np.inf
-            for e in range(offsets[u], offsets[u + 1]):
-                best = max(best, reward[e] + gamma * value[target[e]])
-            value[u] = best
+    value, _ = _backward(offsets, target, reward, gamma, maximum, np.empty(0))
     return value
 
 
@@ -78,33 +146,15 @@ def expectation(
     offsets: np.ndarray, target: np.ndarray, reward: np.ndarray, policy: np.ndarray, gamma: float
 ) -> np.ndarray:
     """[N] E(u) = sum over out-edges of pi (r + gamma E(v))."""
-    value = np.zeros(len(offsets) - 1)
-    for u in range(len(value) - 1, -1, -1):
-        total = 0.0
-        for e in range(offsets[u], offsets[u + 1]):
-            total += policy[e] * (reward[e] + gamma * value[target[e]])
-        value[u] = total
+    value, _ = _backward(offsets, target, reward, gamma, policy_mean, policy)
     return value
 
 
 @kernel
 def soft_optimum(offsets: np.ndarray, target: np.ndarray, reward: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """[N] V(u) = log sum over out-edges of exp(r + V(v)), and [E] the policy exp(r + V(v) - V(u))."""
-    value = np.zeros(len(offsets) - 1)
     policy = np.empty(len(target))
-    for u in range(len(value) - 1, -1, -1):
-        first, last = offsets[u], offsets[u + 1]
-        if first < last:
-            best, total = -np.inf, 0.0
-            for e in range(first, last):
-                policy[e] = reward[e] + value[target[e]]
-                best = max(best, policy[e])
-            for e in range(first, last):
-                policy[e] = np.exp(policy[e] - best)
-                total += policy[e]
-            for e in range(first, last):
-                policy[e] /= total
-            value[u] = best + np.log(total)
+    value, _ = _backward(offsets, target, reward, 1.0, log_sum_exp, policy)
     return value, policy
 
 
@@ -116,13 +166,13 @@ def flow(offsets: np.ndarray, target: np.ndarray, policy: np.ndarray, inflow: np
     """
     mass = inflow.astype(np.float64)
     for u in range(len(mass)):
-        for e in range(offsets[u], offsets[u + 1]):
-            mass[target[e]] += gamma * mass[u] * policy[e]
+        for e in edge_range(offsets[u], offsets[u + 1]):
+            mass[np.uint64(target[e])] += gamma * mass[u] * policy[e]
     return mass
 
 
 def visits(topology: Topology, policy: np.ndarray, gamma: float) -> np.ndarray:
-    """[N] the discounted probability that the policy passes each node."""
+    """[N] the discounted probability that `policy` [E] passes each node."""
     inflow = np.zeros(len(topology.offsets) - 1)
     inflow[topology.roots] = 1.0
     return flow(topology.offsets, topology.target, policy, inflow, gamma)
@@ -133,13 +183,12 @@ def below_best(offsets: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """[E] each logit less the largest at its node. A node whose logits are all -inf gets zeros: a uniform choice."""
     shifted = np.empty_like(logits)
     for u in range(len(offsets) - 1):
-        first, last = offsets[u], offsets[u + 1]
-        if first < last:
-            best = logits[first]
-            for e in range(first, last):
-                best = logits[e] if logits[e] > best else best
-            for e in range(first, last):
-                shifted[e] = 0.0 if logits[e] == best == -np.inf else logits[e] - best
+        best = maximum(logits, logits, offsets[u], offsets[u + 1])
+        for e in edge_range(offsets[u], offsets[u + 1]):
+            if logits[e] == best == -np.inf:
+                shifted[e] = 0.0
+            else:
+                shifted[e] = logits[e] - best
     return shifted
 
 
@@ -148,5 +197,6 @@ def softmax(offsets: np.ndarray, logits: np.ndarray) -> np.ndarray:
     """[E] the policy that `logits` stand for."""
     policy = np.exp(below_best(offsets, logits).astype(np.float64))
     for u in range(len(offsets) - 1):
-        policy[offsets[u] : offsets[u + 1]] /= policy[offsets[u] : offsets[u + 1]].sum()
+        odds = policy[offsets[u] : offsets[u + 1]]
+        odds /= odds.sum()
     return policy

@@ -58,10 +58,14 @@ def split_by(graphs: Graphs, labels: np.ndarray) -> dict[str, Graphs]:
 
 def in_chunks(graphs: Graphs, order: np.ndarray | None = None, edges: int = 100_000) -> Iterator[Packed]:
     """The graphs, or those at `order`, in runs of about this many edges."""
-    order = np.arange(len(graphs)) if order is None else order
-    first, count = 0, 1
+    if order is None:
+        order = np.arange(len(graphs))
+    first = 0
+    count = 1
     while first < len(order):
         chunk = graphs.take(order[first : first + count])
         yield from chunk.chunks(edges)
         first += count
-        count = max(1, min(8 * count, count * edges // int(chunk.edge_ptr[-1] + len(chunk))))
+        # Sizes are known only once graphs are taken, so the count grows by steps towards what would fit.
+        fitting = count * edges // int(chunk.edge_ptr[-1] + len(chunk))
+        count = max(1, min(8 * count, fitting))

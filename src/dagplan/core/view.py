@@ -36,8 +36,10 @@ class View:
     def of(schema: Schema, horizon: Horizon, known: Iterable[str]) -> "View":
         """The view with `known` checked against the schema's columns, in any letter case."""
         names = {name.lower(): name for name in schema.names}
+        if isinstance(known, str):
+            known = [known]
         chosen = set()
-        for name in [known] if isinstance(known, str) else known:
+        for name in known:
             if name.lower() not in names:
                 if name.lower() in ("reward", "cost"):
                     raise InputError(f"{name!r} cannot be known: a policy never sees it. Copy it to a feature column.")
@@ -58,8 +60,9 @@ class View:
         """What this view has in place of the other's."""
         if self.horizon != other.horizon:
             return f"horizon {self.horizon}, not {other.horizon}"
-        if lacking := [name for name in self.known if name not in other.known]:
-            return f"it also knows {listing(lacking)}"
+        surplus = [name for name in self.known if name not in other.known]
+        if surplus:
+            return f"it also knows {listing(surplus)}"
         return f"it does not know {listing([name for name in other.known if name not in self.known])}"
 
     def __str__(self) -> str:

@@ -1,34 +1,28 @@
 """The `DAG` type, and how it converts to and from packed arrays."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor
-from torch_geometric.data import Batch, Data
+from torch_geometric.data import Data
 
 from dagplan.core.build import pack
 from dagplan.core.conform import conform, union
 from dagplan.core.errors import InputError
-from dagplan.core.packed import Packed, concatenate
+from dagplan.core.packed import FEATURE_TYPE, Packed, concatenate, pointers
 from dagplan.core.recurrences import Topology
-from dagplan.graph.attributes import array, networkx_attributes, raw_graphs
+from dagplan.core.schema import LEVELS, Column, Schema
+from dagplan.graph.attributes import array, as_list, raw_graphs
+from dagplan.graph.changes import RESHAPED, current_features, fingerprints, has_shape
+from dagplan.graph.from_networkx import networkx_attributes
+from dagplan.graph.pyg_batch import batch_of
 
-# A DAG's tensors, with the level that each has a row for and its name in `Packed`.
-TENSORS = {
-    "edge_reward": ("edge", "edge_reward"),
-    "edge_row": ("edge", "edge_row"),
-    "edge_attr": ("edge", "edge_features"),
-    "node_reward": ("node", "node_reward"),
-    "node_row": ("node", "node_row"),
-    "node_step": ("node", "node_step"),
-    "x": ("node", "node_features"),
-    "graph_attr": ("graph", "graph_features"),
-    "series": ("step", "step_features"),
-}
+# The arrays that a DAG and `Packed` hold under one name, with the level that each has a row for.
+SHARED = {"edge_reward": "edge", "edge_row": "edge", "node_reward": "node", "node_row": "node", "node_step": "node"}
+FEATURES = {"edge": "edge_attr", "node": "x", "graph": "graph_attr", "step": "series"}
 
 
 class DAG(Data):
@@ -36,7 +30,8 @@ class DAG(Data):
 
     Nodes and edges are reordered, those on no start-to-end path are dropped, and a root or a terminal is added where
     one is needed. `node_row` and `edge_row` give each one's position as you gave it, or -1 if it was added. Costs are
-    stored negated, as `edge_reward` and `node_reward`.
+    stored negated, as `edge_reward` and `node_reward`. Features are float32, ready for a network; `edge_attr_exact`,
+    `x_exact` and `graph_attr_exact` keep them as given.
 
     Args:
         edge_index: [2, E] sources and targets. Parallel edges are distinct choices.
@@ -48,17 +43,20 @@ class DAG(Data):
 
     def __init__(self, edge_index: Any = None, **kwargs: Any) -> None:
         super().__init__()
-        if edge_index is not None or kwargs:  # PyG makes empty ones to fill itself.
-            graph = pack(raw_graphs([{"edge_index": edge_index, **kwargs}], strict=True))
-            _fill(self, graph)
-            if (names := kwargs.get("node_name")) is not None:
-                names = names.tolist() if hasattr(names, "tolist") else list(names)
-                self.node_name = [names[row] if row >= 0 else None for row in graph.node_row.tolist()]
+        if edge_index is None and not kwargs:  # PyG makes empty ones to fill itself.
+            return
+        graph = pack(raw_graphs([{"edge_index": edge_index, **kwargs}], strict=True))
+        _fill(self, graph)
+        if kwargs.get("node_name") is not None:  # Packed arrays hold only the names' text.
+            names = dict(enumerate(as_list(kwargs["node_name"])))
+            self.node_name = [names.get(row) for row in graph.node_row.tolist()]
 
     @classmethod
     def from_data(cls, data: Data) -> "DAG":
         """From a PyG `Data` with the attributes that the constructor takes. Others are left behind."""
-        return data if isinstance(data, DAG) else to_dag(pack(raw_graphs([data.to_dict()])))
+        if isinstance(data, DAG):
+            return data
+        return to_dag(pack(raw_graphs([data.to_dict()])))
 
     @classmethod
     def from_networkx(cls, graph: Any, columns: Mapping[str, str] | None = None) -> "DAG":
@@ -68,6 +66,16 @@ class DAG(Data):
         """
         return cls(**networkx_attributes(graph, columns or {}, {}))
 
+    @classmethod
+    def from_dict(cls, mapping: dict[str, Any]) -> "DAG":
+        """From the constructor's arguments, or from what `to_dict` gave, as `InMemoryDataset.load` does."""
+        if "schema" not in mapping:
+            return cls(**mapping)
+        dag = cls()
+        for key, value in mapping.items():
+            setattr(dag, key, value)
+        return dag
+
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         return self.num_nodes if key == "edge_index" else 0
 
@@ -75,25 +83,58 @@ class DAG(Data):
         return -1 if key == "edge_index" else 0
 
 
+# They hold plain data, so a saved dataset of DAGs may load with `weights_only=True`.
+torch.serialization.add_safe_globals([DAG, Schema, Column])
+
+
 def to_dag(graph: Packed) -> DAG:
     """The one graph in `graph`."""
-    return _fill(DAG(), graph)
-
-
-def _fill(dag: DAG, graph: Packed) -> DAG:
-    for key, value in _tensors(graph).items():
-        dag[key] = value
-    dag.num_nodes = int(graph.node_ptr[-1])
-    for key, (value,) in _labels(graph).items():
-        dag[key] = value
+    dag = DAG()
+    _fill(dag, graph)
     return dag
 
 
-def _tensors(graphs: Packed) -> dict[str, Tensor]:
-    arrays = {key: getattr(graphs, field) for key, (_, field) in TENSORS.items()}
-    arrays = {key: values for key, values in arrays.items() if values is not None and values.shape[1:] != (0,)}
-    arrays |= {"edge_index": graphs.edge_index, "steps": np.diff(graphs.step_ptr)}
-    return {key: torch.from_numpy(np.require(values, requirements=["C", "W"])) for key, values in arrays.items()}
+def to_batch(graphs: Packed) -> DAG:
+    """What `Batch.from_data_list` would make of these graphs, without a loop over them."""
+    attributes: dict[str, Any] = {}
+    ptr = {}
+    by_level = {level: torch.tensor(graphs.ptr(level)) for level in LEVELS}
+    for key, level, values in _arrays(graphs):
+        attributes[key] = _tensor(values)
+        ptr[key] = by_level[level]
+    for key, labels in _labels(graphs).items():
+        attributes[key] = labels
+        ptr[key] = by_level["graph"]
+    return batch_of(DAG, attributes, ptr, by_level["node"])
+
+
+def _fill(dag: DAG, graph: Packed) -> None:
+    for key, _, values in _arrays(graph):
+        dag[key] = _tensor(values)
+    dag.num_nodes = int(graph.node_ptr[-1])
+    for key, (label,) in _labels(graph).items():
+        dag[key] = label
+
+
+def _arrays(graphs: Packed) -> Iterable[tuple[str, str, np.ndarray]]:
+    """The name, level and values of each of a DAG's tensors."""
+    yield "edge_index", "edge", graphs.edge_index
+    yield "steps", "graph", np.diff(graphs.step_ptr)
+    yield "fingerprint", "graph", fingerprints(graphs.edge_index, graphs.node_ptr, graphs.edge_ptr)
+    for key, level in SHARED.items():
+        if getattr(graphs, key) is not None:
+            yield key, level, getattr(graphs, key)
+    for level, key in FEATURES.items():
+        if graphs.schema.columns(level):
+            exact = getattr(graphs, f"{level}_features")
+            yield key, level, exact.astype(np.float32)
+            yield f"{key}_exact", level, exact
+
+
+def _tensor(values: np.ndarray) -> torch.Tensor:
+    if not (values.flags.c_contiguous and values.flags.writeable):
+        values = values.copy()
+    return torch.from_numpy(values)
 
 
 def _labels(graphs: Packed) -> dict[str, list[Any]]:
@@ -102,86 +143,124 @@ def _labels(graphs: Packed) -> dict[str, list[Any]]:
     if graphs.graph_name is not None:
         labels["name"] = graphs.graph_name.to_pylist()
     if graphs.node_name is not None:
-        names, ptr = graphs.node_name.to_pylist(), graphs.node_ptr.tolist()
+        names = graphs.node_name.to_pylist()
+        ptr = graphs.node_ptr.tolist()
         labels["node_name"] = [names[ptr[g] : ptr[g + 1]] for g in range(len(graphs))]
     return labels
 
 
-@cache
-def _batch_class() -> Any:
-    return type(Batch(_base_cls=DAG))
+class Rewarded(NamedTuple):
+    """The shape and the rewards of a batch, checked for size, since kernels index them blindly."""
+
+    edge_index: np.ndarray  # [2, E] int64
+    node_ptr: np.ndarray  # [G + 1] int64
+    edge_reward: np.ndarray  # [E] float64
+    node_reward: np.ndarray  # [N] float64
 
 
-def to_batch(graphs: Packed) -> DAG:
-    """What `Batch.from_data_list` would make of these graphs, without a loop over them."""
-    batch = _batch_class().__new__(_batch_class())
-    Data.__init__(batch)
-    tensors, labels = _tensors(graphs), _labels(graphs)
-    ptr = {level: torch.tensor(graphs.ptr(level)) for level in ("edge", "node", "graph", "step")}
-    levels = {"edge_index": "edge"} | {key: level for key, (level, _) in TENSORS.items()}
-    batch._slice_dict, batch._inc_dict = {}, {}
-    no_offset = torch.zeros(len(graphs), dtype=torch.int64)
-    for key, value in (tensors | labels).items():
-        batch[key] = value
-        batch._slice_dict[key] = ptr[levels.get(key, "graph")]
-        batch._inc_dict[key] = None if key in labels else ptr["node"][:-1] if key == "edge_index" else no_offset
-    sizes = np.diff(graphs.node_ptr)
-    batch.ptr, batch.batch = ptr["node"], torch.from_numpy(np.repeat(np.arange(len(graphs)), sizes))
-    batch.num_nodes, batch._store._num_nodes, batch._num_graphs = int(sizes.sum()), sizes.tolist(), len(graphs)
-    return batch
-
-
-def _shape(dag: DAG) -> tuple[np.ndarray, np.ndarray]:
-    """`edge_index` [2, E] and `node_ptr` [G + 1]."""
-    if not isinstance(dag, DAG):
-        raise InputError(f"Expected a DAG or a Batch of them, not {type(dag).__name__}. See dagplan.DAG.from_data.")
-    store = dag._store._mapping  # Going through `dag` itself costs more than a sweep over a small graph.
-    node_ptr = array(store["ptr"]) if "ptr" in store else np.array([0, store["num_nodes"]])
-    return np.ascontiguousarray(array(store["edge_index"]), dtype=np.int64), node_ptr
-
-
-def topology_of(dag: DAG) -> Topology:
-    return Topology.of(*_shape(dag))
-
-
-def arrays_of(dag: DAG) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The shape, then edge [E] and node [N] rewards in float64, checked for size since kernels index them blindly."""
-    (edge_index, node_ptr), store = _shape(dag), dag._store._mapping
-    if (store["schema"][0] if "ptr" in store else store["schema"]).sense is None:
+def arrays_of(dag: DAG) -> Rewarded:
+    """What the loss and the sweeps need of a DAG or a batch. It is much quicker than `to_packed`."""
+    store = _attributes(dag)
+    edge_index, node_ptr = _shape(store)
+    if _for_each_graph(store, "schema")[0].sense is None:
         raise InputError("These graphs have no rewards or costs.")
-    edge = np.ascontiguousarray(array(store["edge_reward"]), dtype=np.float64)
-    node = np.ascontiguousarray(array(store["node_reward"]), dtype=np.float64)
-    if edge.ndim != 1 or edge_index.shape != (2, len(edge)) or node.shape != (node_ptr[-1],):
+    edge_reward = np.ascontiguousarray(array(store["edge_reward"]), dtype=np.float64)
+    node_reward = np.ascontiguousarray(array(store["node_reward"]), dtype=np.float64)
+    if edge_reward.shape != edge_index.shape[1:] or node_reward.shape != (node_ptr[-1],):
         raise InputError("edge_reward and node_reward must have one value for each edge and each node.")
-    return edge_index, node_ptr, edge, node
+    return Rewarded(edge_index, node_ptr, edge_reward, node_reward)
 
 
 def to_packed(dag: DAG, *, names: bool = True) -> Packed:
     """A DAG or a batch as arrays on the CPU."""
-    store, batched = dag.to_dict(), isinstance(dag, Batch)
-    labels = {key: store[key] if batched else [store[key]] for key in ("schema", "name", "node_name") if key in store}
-    schema = labels["schema"][0]
-    if any(other is not schema and other != schema for other in labels["schema"]):
+    store = _attributes(dag)
+    schema, *others = _for_each_graph(store, "schema")
+    if any(other is not schema and other != schema for other in others):
         return join(to_packed(part) for part in dag.to_data_list())
 
-    edge_index, node_ptr = _shape(dag)
+    edge_index, node_ptr = _shape(store)
     topology = Topology.of(edge_index, node_ptr)
-    edge_ptr, step_ptr = topology.offsets[node_ptr], np.append(0, array(store["steps"]).cumsum())
+    edge_ptr = topology.offsets[node_ptr]
+    step_ptr = pointers(array(store["steps"]))
     source, target = (edge_index - np.repeat(node_ptr[:-1], np.diff(edge_ptr))).astype(np.int32)
     rows = {"edge": edge_ptr[-1], "node": node_ptr[-1], "graph": len(node_ptr) - 1, "step": step_ptr[-1]}
-    fields: dict[str, Any] = {f"{level}_features": np.zeros((n, 0), dtype=np.float32) for level, n in rows.items()}
-    for key, (level, field) in TENSORS.items():
+
+    fields: dict[str, Any] = {}
+    for key, level in SHARED.items():
         if key in store:
-            fields[field] = array(store[key])
-            if len(fields[field]) != rows[level]:
-                raise InputError(f"{key} has {len(fields[field])} rows, but there are {rows[level]} {level}s.")
-    if names and "name" in labels:
-        fields["graph_name"] = _text(labels["name"])
-    if names and "node_name" in labels:
-        fields["node_name"] = _text(name for graph in labels["node_name"] for name in graph)
+            fields[key] = _rows(store, key, rows[level], level)
+    for level in FEATURES:
+        fields[f"{level}_features"], columns = _features(store, level, rows[level], schema.columns(level))
+        if columns != schema.columns(level):
+            schema = replace(schema, **{level: columns})
+    if names and "name" in store:
+        fields["graph_name"] = _text(_for_each_graph(store, "name"))
+    if names and "node_name" in store:
+        fields["node_name"] = _text(name for graph in _for_each_graph(store, "node_name") for name in graph)
     graphs = Packed(schema, node_ptr, edge_ptr, step_ptr, source, target, **fields)
     vars(graphs).update(edge_index=edge_index, topology=topology)  # Fills the cached properties.
     return graphs
+
+
+def _attributes(dag: DAG) -> dict[str, Any]:
+    """Reading them from `dag` one by one costs more than a sweep over a small graph."""
+    if not isinstance(dag, DAG):
+        raise InputError(f"Expected a DAG or a Batch of them, not {type(dag).__name__}. See dagplan.DAG.from_data.")
+    store = dag.to_dict()
+    if "edge_cost" in store or "node_cost" in store:
+        raise InputError("A DAG keeps its costs negated, in edge_reward and node_reward. Change those instead.")
+    return store
+
+
+def _for_each_graph(store: Mapping[str, Any], key: str) -> list[Any]:
+    """An attribute that is no tensor, which a batch holds as a list."""
+    return store[key] if "ptr" in store else [store[key]]
+
+
+def _shape(store: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """`edge_index` [2, E] and `node_ptr` [G + 1]."""
+    if "edge_index" not in store or "num_nodes" not in store:
+        raise InputError(RESHAPED)
+    edge_index = np.ascontiguousarray(array(store["edge_index"]), dtype=np.int64)
+    node_ptr = array(store["ptr"]) if "ptr" in store else np.array([0, store["num_nodes"]])
+    if edge_index.ndim != 2 or len(edge_index) != 2:
+        raise InputError(RESHAPED)
+    # A DAG that version 0.1 saved has no fingerprint.
+    if "fingerprint" in store and not has_shape(edge_index, node_ptr, array(store["fingerprint"])):
+        raise InputError(RESHAPED)
+    return edge_index, node_ptr
+
+
+def _rows(store: Mapping[str, Any], key: str, rows: int, level: str) -> np.ndarray:
+    values = array(store[key])
+    if len(values) != rows:
+        raise InputError(f"{key} has {len(values)} rows, but there are {rows} {level}s.")
+    return values
+
+
+def _features(
+    store: Mapping[str, Any], level: str, rows: int, columns: tuple[Column, ...]
+) -> tuple[np.ndarray, tuple[Column, ...]]:
+    """The features of one level and their columns, which a transform may have changed."""
+    key = FEATURES[level]
+    values = np.zeros((rows, 0), dtype=FEATURE_TYPE)
+    if key in store:
+        values = _rows(store, key, rows, level)
+    elif not columns:
+        return values, columns
+    if values.ndim == 1:
+        values = values[:, None]
+    if values.ndim != 2:
+        raise InputError(f"{key} must have shape [{level}s, columns], not {list(values.shape)}.")
+    exact = values[:, : len(columns)]
+    if f"{key}_exact" in store:
+        exact = _rows(store, f"{key}_exact", rows, level)
+    names = None
+    if f"{level}_columns" in store:
+        names, *others = _for_each_graph(store, f"{level}_columns")
+        if any(other != names for other in others):
+            raise InputError(f"The graphs of a batch must have the same {level}_columns, in the same order.")
+    return current_features(level, key, values, exact, columns, names)
 
 
 def _text(names: Iterable[Any]) -> pa.Array:
@@ -190,6 +269,8 @@ def _text(names: Iterable[Any]) -> pa.Array:
 
 def join(parts: Iterable[Packed]) -> Packed:
     """Graphs with the same columns, in any order and with any categories, as one."""
-    listed: Sequence[Packed] = list(parts)
+    listed = list(parts)
+    if len(listed) == 1:
+        return listed[0]
     schema = union([part.schema for part in listed])
-    return listed[0] if len(listed) == 1 else concatenate([conform(part, schema) for part in listed])
+    return concatenate([conform(part, schema) for part in listed])

@@ -1,8 +1,7 @@
 """Sequences of graphs: read from tables, or handed over as Python objects."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -14,12 +13,14 @@ from dagplan.core.conform import conform, union
 from dagplan.core.errors import InputError, check_choice
 from dagplan.core.packed import Packed
 from dagplan.core.schema import SPLITS, Schema
-from dagplan.core.sources import Graphs, Positions, Subset, in_chunks
-from dagplan.graph.attributes import networkx_attributes, raw_graphs
+from dagplan.core.sources import Graphs, Positions, Subset
+from dagplan.graph.attributes import array, as_list, raw_graphs
 from dagplan.graph.dag import DAG, join, to_batch, to_dag, to_packed
+from dagplan.graph.from_networkx import networkx_attributes
 from dagplan.tables.read import read_tables
 
-KEPT_EDGES = 5_000_000
+CHUNK_EDGES = 100_000
+KEPT_EDGES = 5_000_000  # Python objects with no more edges than this in all are converted once, and kept.
 
 
 class DAGs(Sequence[DAG]):
@@ -39,7 +40,8 @@ class DAGs(Sequence[DAG]):
     def __getitem__(self, at: int | slice) -> "DAG | DAGs":
         if isinstance(at, slice):
             positions = np.arange(*at.indices(len(self)))
-            return DAGs(Subset(self.graphs, positions), None if self.split is None else self.split[at])
+            split = None if self.split is None else self.split[at]
+            return DAGs(Subset(self.graphs, positions), split)
         dag = to_dag(self.graphs.take([range(len(self))[at]]))
         if self.split is not None:
             dag.split = SPLITS[self.split[at]]
@@ -101,6 +103,25 @@ class Objects:
     def schema(self) -> Schema:
         return self._schema or self.take([0]).schema
 
+    def take(self, graphs: Positions) -> Packed:
+        positions = [int(position) for position in graphs]
+        return self._pack(positions, [self.items[position] for position in positions])
+
+    def chunks(self) -> Iterator[tuple[Packed, list[Any]]]:
+        """Every graph in order, in runs, beside the items themselves. A lazy dataset reads each item once."""
+        positions: list[int] = []
+        items = []
+        size = 0
+        for position in range(len(self)):
+            positions.append(position)
+            items.append(self.items[position])
+            size += 1 + _edge_count(items[-1])
+            if size >= CHUNK_EDGES or position == len(self) - 1:
+                yield self._pack(positions, items), items
+                positions = []
+                items = []
+                size = 0
+
     def survey(self) -> tuple[Graphs, np.ndarray | None]:
         """Check every graph, so that faults show before training, and settle one schema for all.
 
@@ -109,70 +130,88 @@ class Objects:
         """
         if not len(self):
             raise InputError("There are no graphs.")
-        kept: list[Packed] = []
-        schemas, edges = [], 0
-        for chunk in in_chunks(self):
+        keeping = getattr(self.items, "transform", None) is None  # A transform may be random.
+        kept = []
+        schemas = []
+        splits = []
+        edges = 0
+        for chunk, items in self.chunks():
             schemas.append(chunk.schema)
+            splits += [_stated_split(item) for item in items]
             edges += chunk.edge_ptr[-1]
-            kept = [*kept, chunk] if edges <= KEPT_EDGES else []
+            kept.append(chunk)
+            if not keeping or edges > KEPT_EDGES:
+                kept.clear()
         self._schema = union(schemas)
-        redrawn = getattr(self.items, "transform", None) is not None  # A transform may be random.
-        return join(kept) if kept and not redrawn else self, self._splits()
+        graphs: Graphs = join(kept) if kept else self
+        return graphs, _split_positions(splits)
 
-    def _splits(self) -> np.ndarray | None:
-        def label(item: Any) -> Any:
-            if not is_networkx(item):
-                return getattr(item, "split", None)
-            return item.graph.get("split") or next((split for *_, split in item.edges(data="split")), None)
-
-        stated = [label(self.items[position]) for position in range(len(self))]
-        if None in stated:
-            if stated.count(None) < len(stated):
-                raise InputError(f"The graph at position {stated.index(None)} has no split, though others have.")
-            return None
-        labels = [str(name).lower() for name in stated]
-        for name in set(labels):
-            check_choice("split", name, SPLITS)
-        return np.array([SPLITS.index(name) for name in labels])
-
-    def take(self, graphs: Positions) -> Packed:
-        positions = [int(position) for position in graphs]
-        items = [self.items[position] for position in positions]
+    def _pack(self, positions: list[int], items: list[Any]) -> Packed:
         try:
             packed = self._convert(items)
         except InputError:
-            for position, item in zip(positions, items, strict=True):
+            for position, item in zip(positions, items, strict=True):  # Find the one to blame.
                 try:
                     self._convert([item])
                 except InputError as error:
                     raise InputError(f"Graph at position {position}: {error}") from None
             raise
         if packed.graph_name is None:
-            packed = replace(packed, graph_name=pa.array(map(str, positions), pa.large_string()))
-        return packed if self._schema is None else conform(packed, self._schema)
+            packed = packed.with_values(graph_name=pa.array(list(map(str, positions)), pa.large_string()))
+        if self._schema is None:
+            return packed
+        return conform(packed, self._schema)
 
     def _convert(self, items: list[Any]) -> Packed:
         if all(isinstance(item, Data) and not isinstance(item, DAG) for item in items):
             return pack(raw_graphs([item.to_dict() for item in items]))
-        return join(to_packed(self._dag(item)) for item in items)
+        return join(self._convert_one(item) for item in items)
 
-    def _dag(self, item: Any) -> DAG:
-        if not (isinstance(item, Data) or is_networkx(item)):
-            raise InputError(f"Expected a DAG, a PyG Data or a networkx graph, not {type(item).__name__}.")
-        return (
-            DAG.from_data(item)
-            if isinstance(item, Data)
-            else DAG(**networkx_attributes(item, self.columns, self.aliases))
-        )
-
-    def node_labels(self, position: int) -> Sequence[Any] | None:
-        """The user's own objects for a graph's nodes, by `node_row`; packed arrays hold only their text."""
-        item = self.items[position]
+    def _convert_one(self, item: Any) -> Packed:
+        if isinstance(item, Data):
+            return to_packed(DAG.from_data(item))
         if is_networkx(item):
-            return list(item)
-        if isinstance(item, DAG) and "node_name" in item:
-            return dict(zip(item.node_row.tolist(), item.node_name, strict=True))  # type: ignore[return-value]
-        return getattr(item, "node_name", None)
+            return pack(raw_graphs([networkx_attributes(item, self.columns, self.aliases)]))
+        raise InputError(f"Expected a DAG, a PyG Data or a networkx graph, not {type(item).__name__}.")
+
+
+def node_labels(item: Any) -> Any:
+    """The user's own objects for a graph's nodes, by `node_row`, or None. Packed arrays hold only their text."""
+    if is_networkx(item):
+        return list(item)
+    if "node_name" not in item:
+        return None
+    if isinstance(item, DAG):
+        return dict(zip(item.node_row.tolist(), item.node_name, strict=True))
+    return as_list(item.node_name)
+
+
+def _edge_count(item: Any) -> int:
+    """0 for anything that is no graph, which converting will refuse."""
+    if is_networkx(item):
+        return item.number_of_edges()
+    if isinstance(item, Data) and "edge_index" in item:
+        return array(item.edge_index).size // 2
+    return 0
+
+
+def _stated_split(item: Any) -> Any:
+    if not is_networkx(item):
+        return getattr(item, "split", None)
+    on_edges = (split for *_, split in item.edges(data="split"))
+    return item.graph.get("split") or next(on_edges, None)
+
+
+def _split_positions(stated: list[Any]) -> np.ndarray | None:
+    """[G] positions in `SPLITS`, or None if no graph states its split."""
+    if stated.count(None) == len(stated):
+        return None
+    if None in stated:
+        raise InputError(f"The graph at position {stated.index(None)} has no split, though others have.")
+    names = [str(name).lower() for name in stated]
+    for name in set(names):
+        check_choice("split", name, SPLITS)
+    return np.array([SPLITS.index(name) for name in names])
 
 
 def graphs_of(

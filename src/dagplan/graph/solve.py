@@ -11,7 +11,7 @@ from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, best_paths, path_rewards, visited
 from dagplan.core.schema import Schema
 from dagplan.core.sources import in_chunks
-from dagplan.graph.sequences import Objects, graphs_of
+from dagplan.graph.sequences import Objects, graphs_of, node_labels
 
 
 @dataclass(frozen=True)
@@ -52,17 +52,35 @@ def choose_paths(
 ) -> list[Path]:
     """Apply `choose` to all of `dags`, a chunk at a time. Tables are read for the columns of `like`."""
     source = graphs_of(dags, columns, like, aliases)
-    found: list[Path] = []
-    for graphs in in_chunks(source):
-        paths = choose(graphs)
-        visits = visited(graphs, paths)
-        bounds = [*np.flatnonzero(visits.step == 0).tolist(), len(visits.step)]
-        rows, edges = graphs.node_row[visits.node].tolist(), visits.edge.tolist()
-        ids = rows if graphs.node_name is None else graphs.node_names(visits.node).to_pylist()
-        rewards = path_rewards(graphs, paths).tolist() if graphs.schema.sense else [None] * len(graphs)
-        for g, name in enumerate(graphs.graph_names().to_pylist()):
-            first, last = bounds[g], bounds[g + 1]
-            labels = source.node_labels(len(found)) if isinstance(source, Objects) else None
-            nodes = ids[first:last] if labels is None else [labels[row] for row in rows[first:last]]
-            found.append(Path(name, nodes, edges[first + 1 : last], rewards[g]))
+    found = []
+    if isinstance(source, Objects):
+        for graphs, items in source.chunks():
+            found += _listed(graphs, choose(graphs), [node_labels(item) for item in items])
+    else:
+        for graphs in in_chunks(source):
+            found += _listed(graphs, choose(graphs), [None] * len(graphs))
+    return found
+
+
+def _listed(graphs: Packed, paths: Paths, labels: list[Any]) -> list[Path]:
+    """`labels` has, for each graph, the user's own objects for its nodes by `node_row`, or None."""
+    visits = visited(graphs, paths)
+    bounds = [*np.flatnonzero(visits.step == 0).tolist(), len(visits.step)]
+    rows = graphs.node_row[visits.node].tolist()
+    edges = visits.edge.tolist()
+    ids = rows
+    if graphs.node_name is not None:
+        ids = graphs.node_names(visits.node).to_pylist()
+    rewards = [None] * len(graphs)
+    if graphs.schema.sense is not None:
+        rewards = path_rewards(graphs, paths).tolist()
+
+    found = []
+    for g, name in enumerate(graphs.graph_names().to_pylist()):
+        first = bounds[g]
+        last = bounds[g + 1]
+        nodes = ids[first:last]
+        if labels[g] is not None:
+            nodes = [labels[g][row] for row in rows[first:last]]
+        found.append(Path(name, nodes, edges[first + 1 : last], rewards[g]))
     return found

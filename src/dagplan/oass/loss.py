@@ -1,19 +1,14 @@
 """The OASS loss (Duan et al., CIKM 2022), for anyone's network."""
 
 from functools import lru_cache
-from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor
 
-from dagplan.core.coefficients import BASELINES, EXTRA_FUNCTIONS, LOWEST_LOG, SMALLEST_DIVISOR, Rule, loss_and_gradient
+from dagplan.core.coefficients import BASELINES, EXTRA_FUNCTIONS, Rule
 from dagplan.core.errors import check_choice, check_range
-from dagplan.core.recurrences import Topology
-from dagplan.graph.attributes import array
 from dagplan.graph.dag import DAG, arrays_of
-from dagplan.sweeps import check_per_edge, tensor_like
-from dagplan.sweeps.backends import TorchSweeper, in_torch
+from dagplan.sweeps.backend import backend_for
+from dagplan.sweeps.tensors import check_per_edge
 
 
 def oass_loss(
@@ -42,7 +37,9 @@ def oass_loss(
         entropy: The weight of the entropy bonus, in the units of the rewards.
     """
     rule = _rule(gamma, baseline, extra_function, visit_weighting, entropy)
-    return _on_device(logits, batch, rule) if in_torch() else _solve(logits, batch, rule)
+    graphs = arrays_of(batch)
+    check_per_edge("logits", logits, len(graphs.edge_reward))
+    return backend_for(logits).oass_loss(logits, graphs, rule)
 
 
 @lru_cache(maxsize=8)
@@ -56,48 +53,3 @@ def check_loss_options(gamma: float, baseline: str, extra_function: str, entropy
     check_choice("extra_function", extra_function, EXTRA_FUNCTIONS)
     check_range(0, 1, gamma=gamma)
     check_range(0, entropy=entropy)
-
-
-def _on_device(logits: Tensor, batch: DAG, rule: Rule) -> Tensor:
-    """The formula as it is written, for autograd to differentiate."""
-    edge_index, node_ptr, edge_reward, node_reward = arrays_of(batch)
-    sweep = TorchSweeper(Topology.of(edge_index, node_ptr), check_per_edge("logits", logits, len(edge_reward)).device)
-    source, reward = sweep.source, sweep.load(edge_reward) + sweep.load(node_reward)[sweep.target]
-
-    def over_siblings(values: Tensor, how: str) -> Tensor:
-        return values.new_zeros(sweep.nodes).scatter_reduce(0, source, values, how, include_self=False)[source]
-
-    scores = logits.double().clamp(min=-1e300)  # A node with every edge masked chooses uniformly.
-    scores = scores - over_siblings(scores.detach(), "amax")
-    log_p = scores - over_siblings(scores.exp(), "sum").log()
-    p, log_p = log_p.exp(), log_p.clamp(min=LOWEST_LOG)
-    policy = p.detach()
-    expected = sweep.expectation(reward, policy, rule.gamma)
-    q = reward + rule.gamma * expected[sweep.target]
-    b = over_siblings(q, "mean") if rule.baseline == 1 else expected[source] if rule.baseline else 0.0
-    f = log_p.detach() + (p - policy) / policy.clamp(min=SMALLEST_DIVISOR) if rule.log else p
-    weight = sweep.visits(policy, rule.gamma)[source] if rule.visit_weighting else 1.0
-    return tensor_like(-(weight * ((q - b) * f - rule.entropy * p * log_p)).sum(), logits)
-
-
-class _Solved(torch.autograd.Function):
-    """The sweep that finds the loss finds its gradient too."""
-
-    @staticmethod
-    def forward(ctx: Any, logits: Tensor, batch: DAG, rule: Rule) -> Tensor:
-        graphs = arrays_of(batch)
-        values = array(check_per_edge("logits", logits, len(graphs[2])))
-        values = np.ascontiguousarray(values, dtype=np.float32 if values.itemsize < 4 else None)
-        loss, gradient = loss_and_gradient(*graphs, values, rule)
-        ctx.gradient, result = torch.from_numpy(gradient), torch.from_numpy(np.array(loss, gradient.dtype))
-        if not logits.is_cpu:
-            ctx.gradient, result = ctx.gradient.to(logits.device), result.to(logits.device)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.gradient if grad.is_cpu and grad.item() == 1 else ctx.gradient * grad, None, None
-
-
-# `_Solved.apply` wraps this in Python for the sake of torch.func, which cannot trace a kernel anyway.
-_solve = super(torch.autograd.Function, _Solved).apply
