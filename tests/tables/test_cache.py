@@ -11,7 +11,7 @@ import pytest
 
 from dagplan.core.errors import InputError
 from dagplan.core.packed import FIELDS
-from dagplan.tables import assemble, read, rows, sheet
+from dagplan.tables import assemble, delimited, read, rows
 from dagplan.tables.read import read_tables
 
 
@@ -34,7 +34,7 @@ def builds(tmp_path, monkeypatch):
     monkeypatch.setenv("DAGPLAN_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(read, "CACHED_FROM_BYTES", 0)
     monkeypatch.setattr(rows, "HELD_BYTES", 1000)
-    monkeypatch.setattr(sheet, "BLOCK_BYTES", 300)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 300)
     monkeypatch.setattr(assemble, "PART_CELLS", 200)
     made = []
     monkeypatch.setattr(read, "Assembly", lambda *args: made.append(args) or assemble.Assembly(*args))
@@ -109,7 +109,8 @@ def test_cached_graphs_pickle_as_a_reference(source, builds):
     pickled = pickle.dumps(graphs)
     assert len(pickled) < 500
     assert_same(pickle.loads(pickled), graphs)
-    assert not pickle.loads(pickle.dumps(graphs.without_rewards())).edge_reward.any()
+    changed = graphs.with_values(edge_reward=0 * graphs.edge_reward)
+    assert not pickle.loads(pickle.dumps(changed)).edge_reward.any()
     shutil.rmtree(source.parent / "cache")
     with pytest.raises(InputError, match="are gone"):
         pickle.loads(pickled)
