@@ -12,7 +12,7 @@ import numpy as np
 from dagplan.core.packed import Packed
 from dagplan.core.paths import best_paths, path_rewards
 from dagplan.core.schema import SPLITS
-from dagplan.tasks.base import Generated
+from dagplan.tasks.generated import Generated
 from dagplan.tasks.grid import Grid
 
 SEEDS = range(5)

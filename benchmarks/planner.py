@@ -14,7 +14,7 @@ from peers.exchange import median_seconds
 import dagplan
 from dagplan.collect.game import first_situations
 from dagplan.collect.graphs import to_mazes
-from dagplan.vpn.acting import nodes_with
+from dagplan.vpn.dag_policy import nodes_with
 from dagplan.vpn.learning import search
 
 sys.path.append(str(harness.HERE.parent / "tests"))
@@ -30,11 +30,11 @@ def network_and_roots(task: str) -> tuple[Any, Any]:
     if not model.built:  # Random weights take as long as trained ones.
         model.adapt(data)
         shaken(model)
-    network, graphs = model.network, data.training_sample()
+    network, graphs = model.policy.network, data.training_sample()
     if model.in_mazes:
         mazes = to_mazes(graphs)
         return network, network.encode(network.encode.survey(mazes), first_situations(mazes))
-    seen = model.observe(graphs)
+    seen = model.policy.observe(graphs)
     return network, network.encode(seen, nodes_with(seen, 2)[:ROOTS], len(BRANCHING))
 
 

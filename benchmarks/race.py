@@ -18,12 +18,12 @@ import yaml
 from fitting import QUIET, regret
 
 import dagplan
-from dagplan.cli.settings import config_path
+from dagplan.cli.stated import config_path
 from dagplan.core.packed import Packed
 from dagplan.core.paths import follow
 from dagplan.core.recurrences import optimum
 from dagplan.roads.routing import LINKS, Routing
-from dagplan.tasks.base import Generated
+from dagplan.tasks.generated import Generated
 
 PPO_SETTINGS = [
     {"learning_rate": rate, "gamma": 1.0, "gae_lambda": trace, "batch_size": 1024, "n_epochs": 4}
@@ -43,7 +43,7 @@ class Stopwatch(L.Callback):
         if trainer.global_step % 10 == 1:
             paused = time.process_time()
             with torch.no_grad():
-                if regret(self.graphs, model.choose(self.graphs)) <= self.goal:
+                if regret(self.graphs, model.policy.choose(self.graphs)) <= self.goal:
                     self.seconds, trainer.should_stop = paused - self.start, True
             self.start += time.process_time() - paused
 

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from dagplan.roads.routing import Routing
-from dagplan.tasks.base import Generated
+from dagplan.tasks.generated import Generated
 
 
 def write_trips(path: Path, edges: int) -> None:

@@ -100,7 +100,7 @@ def rewards(
 def fit(name: str, seed: int, *options: str) -> tuple[float, Chooser]:
     run = fitting.fit(f"--config=oass-{name}", f"--seed_everything={seed}", f"--data.seed={seed}", *options)
     model = dagplan.load_pretrained(run.checkpoint)
-    return run.seconds, lambda chunk: model.choose(chunk.graphs)
+    return run.seconds, lambda chunk: model.policy.choose(chunk.graphs)
 
 
 def error(values: np.ndarray) -> str:

@@ -56,3 +56,9 @@ def trips_run(tmp_path_factory, trips_options):
     folder = tmp_path_factory.mktemp("runs") / "trips"
     assert main(["fit", *trips_options, f"--run_dir={folder}"]) == 0
     return folder
+
+
+@pytest.fixture
+def no_drawings(trips_run, monkeypatch):
+    """They would be most of a short run's time."""
+    monkeypatch.setattr("dagplan.training.path_logger.PathRewardLogger._image", lambda *args: None)

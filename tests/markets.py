@@ -31,7 +31,7 @@ def whole(data, split="all"):
 def schedule(data, choose=best_paths, split="predict"):
     """What `predict` would write for the paths that `choose` gives."""
     graphs = whole(data, split)
-    return pa.Table.to_pandas(data.rules.table(graphs, choose(graphs)))
+    return pa.Table.to_pandas(data.task.table(graphs, choose(graphs)))
 
 
 def fitted(data, steps, **options):

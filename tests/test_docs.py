@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dagplan.zoo.cards import ZOO
+from dagplan.core.catalogue import ZOO
 from samples import trainer
 
 ROOT = Path(__file__).parents[1]

@@ -8,6 +8,7 @@ import torch
 
 import dagplan
 from dagplan.data import base
+from dagplan.graph.sequences import as_batch
 from samples import trainer, trips
 
 
@@ -63,7 +64,7 @@ def test_scores_and_metrics_do_not_depend_on_the_batch(trips_run, trips_file, mo
         scores += trainer().test(model, dagplan.GraphDataModule(trips_file, split="all"), verbose=False)
     assert scores[0] == scores[1] == scores[2]
     dags = dagplan.read_dags(trips_file)
-    torch.testing.assert_close(model(dagplan.graph.sequences.as_batch(dags)), torch.cat([model(dag) for dag in dags]))
+    torch.testing.assert_close(model(as_batch(dags)), torch.cat([model(dag) for dag in dags]))
 
 
 def test_sampling_follows_the_policy():
@@ -91,7 +92,7 @@ def test_an_encoder_of_ones_own_trains_and_reloads():
     found = regrets(model, data, 60)
     assert found["model"] < 0.5 * found["random"]
     model.trainer.save_checkpoint("own.ckpt")
-    assert isinstance(dagplan.load_pretrained("own.ckpt").encoder, EdgeMLP)
+    assert isinstance(dagplan.load_pretrained("own.ckpt").policy.encoder, EdgeMLP)
 
 
 @pytest.mark.parametrize("horizon", [0, 2, "all"])
@@ -104,8 +105,20 @@ def test_every_weight_gets_a_gradient_as_ddp_requires(horizon, lookahead):
 
 
 def test_mixed_precision_learns_too():
-    found = regrets(dagplan.OASS(), dagplan.GraphDataModule(trips(100), 2, ["length"]), 5, precision="bf16-mixed")
-    assert found["model"] < 0.5 * found["predict_then_solve"]
+    """With no least-squares start, so that all of the gain is learned."""
+    data = dagplan.TaskDataModule("random", fixed=True, noise=None, batch_size=1, val_graphs=0, test_graphs=1)
+    untrained = regrets(dagplan.OASS("table", learning_rate=0), data, 1, precision="bf16-mixed")
+    trained = regrets(dagplan.OASS("table", learning_rate=0.05), data, 100, precision="bf16-mixed")
+    assert trained["model"] < 0.2 * untrained["model"]
+
+
+def test_the_gnn_learns_in_mixed_precision_too():
+    """Costs are the size of a signed reading, which least squares cannot follow."""
+    frame = trips(100).assign(live=lambda table: np.random.default_rng(0).normal(size=len(table)))
+    data = dagplan.GraphDataModule(frame.assign(cost=frame["length"] * (0.1 + frame["live"].abs())), 2, ["length"])
+    untrained = regrets(dagplan.OASS(learning_rate=0), data, 1, precision="bf16-mixed")
+    trained = regrets(dagplan.OASS(learning_rate=0.02), data, 60, precision="bf16-mixed")
+    assert trained["model"] < 0.5 * untrained["model"]
 
 
 def test_relative_regret_is_null_where_every_optimum_is_zero():

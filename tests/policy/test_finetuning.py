@@ -16,7 +16,6 @@ from samples import trainer, trips
 
 def adapted(model, tables, horizon=1, **options):
     data = dagplan.GraphDataModule(tables, horizon, **options)
-    data.open("fit", model)
     model.adapt(data)
     return model
 
@@ -93,7 +92,7 @@ def test_predicting_in_other_units_is_warned_of(trips_run, capsys):
 
 def test_columns_are_matched_by_the_users_mapping_and_keep_their_scaling(trips_run):
     model, frame = dagplan.load_pretrained(trips_run / "last.ckpt"), trips(10, seed=3)
-    before = {key: value.clone() for key, value in model.state_dict().items() if not key.startswith("baseline")}
+    before = {key: value.clone() for key, value in model.state_dict().items() if "baseline" not in key}
     adapted(model, frame.rename(columns={"live": "jam", "length": "LENGTH"}), columns={"live": "jam"})
     torch.testing.assert_close({key: model.state_dict()[key] for key in before}, before, rtol=0, atol=0)
 
@@ -162,7 +161,7 @@ def test_a_frozen_encoder_stays_so_when_the_run_is_resumed(trips_run):
     fine_tune(trips_run / "best.ckpt", "run", "--freeze_encoder")
     assert main(["fit", "--ckpt_path=run/last.ckpt", "--trainer.max_steps=6", "--logger=none"]) == 0
     after = read_checkpoint(Path("run/last.ckpt"))["state_dict"]
-    moved = {key.partition(".")[0] for key in before if not torch.equal(before[key], after[key])}
+    moved = {key.split(".")[1] for key in before if not torch.equal(before[key], after[key])}
     assert moved == {"head", "baseline"}
     assert "freeze_encoder: true" in Path("run/config.yaml").read_text()
     assert main(["test", "--config=run/config.yaml", "--pretrained=run/best.ckpt"]) == 0

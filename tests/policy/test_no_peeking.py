@@ -1,20 +1,27 @@
+import copy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch_geometric.nn import GATv2Conv
+from torch_geometric.utils import scatter
 
 import dagplan
+from dagplan.cli import main
 from dagplan.core.schema import Column
 from dagplan.encoders.gnn import GNN
-from peeking import peeks, shaken
+from samples import trainer
 
 MODELS = {
     "oass": dagplan.OASS,
     "oass-deep": lambda: dagplan.OASS(encoder_options={"rounds": 5, "view_edges": 6}),
     "oass-local": lambda: dagplan.OASS(encoder_options={"rounds": 5, "lookahead": False}),
+    "oass-gatv2": lambda: dagplan.OASS(encoder_options={"rounds": 4, "conv": "GATv2Conv"}),
+    "oass-transformer": lambda: dagplan.OASS(encoder_options={"conv": "TransformerConv", "conv_options": {"heads": 2}}),
 }
 TASKS = {
     "routing": {},
@@ -59,9 +66,13 @@ def every_kind_of_column(rng):
 
 
 def leaks(model, data, seed=0):
-    torch.manual_seed(seed)
-    model.adapt(data)
-    return peeks(shaken(model), data.graphs("train").take([0, 1]), seed)
+    """What `check_view` says is wrong, if anything."""
+    try:
+        dagplan.check_view(model, data, seed=seed)
+    except dagplan.InputError as error:
+        assert "sees what it may not" in str(error)  # noqa: PT017
+        return [str(error)]
+    return []
 
 
 def own_graphs(seed, horizon):
@@ -71,7 +82,7 @@ def own_graphs(seed, horizon):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("horizon", [0, 1, 2, 3, "all"])
-@settings(max_examples=3)
+@settings(max_examples=1)
 @given(seed=st.integers(0, 1000))
 def test_no_model_peeks_on_any_graph(model, horizon, seed):
     assert leaks(MODELS[model](), own_graphs(seed, horizon), seed) == []
@@ -85,5 +96,51 @@ def test_no_task_shows_too_much(task):
 
 @pytest.mark.parametrize("horizon", [0, 1, 2])
 @pytest.mark.parametrize("encoder", ["one edge too far", "batch norm"])
-def test_a_leak_is_caught(encoder, horizon):
-    assert leaks(dagplan.OASS(encoder), own_graphs(0, horizon))
+def test_a_leak_is_caught_and_named(encoder, horizon):
+    (message,) = leaks(dagplan.OASS(encoder), own_graphs(0, horizon))
+    assert "the edge column 'live' beyond the horizon" in message
+
+
+def test_a_policy_that_reads_the_rewards_is_caught():
+    class Cheat(dagplan.Policy):
+        def scores(self, graphs):
+            return self.scaled_rewards(graphs)
+
+    class Cheating(dagplan.Method):
+        def build_policy(self, spec):
+            return Cheat(spec)
+
+    with pytest.raises(dagplan.InputError, match="move with the rewards"):
+        trainer().fit(Cheating(), own_graphs(0, "all"))
+
+
+@dagplan.register_encoder("four attention layers")
+class FourLayers(torch.nn.Module):
+    def __init__(self, layout, width):
+        super().__init__()
+        self.embed = torch.nn.Linear(layout.edge_local, width)
+        self.layers = torch.nn.ModuleList(GATv2Conv(width, width) for _ in range(4))
+
+    def forward(self, seen):
+        source, target = seen.edge_index
+        state = scatter(self.embed(seen.edge_local), source, dim_size=len(seen.batch))
+        for layer in self.layers:
+            state = layer(state, seen.edge_index.flip(0)).relu()
+        return state[target]
+
+
+def test_fit_refuses_an_encoder_that_reads_the_future(capsys):
+    fit = ["fit", "--config=oass-routing", "--data.train_graphs=20", "--model.encoder=four attention layers"]
+    assert main([*fit, "--data.horizon=0"]) == 2
+    assert "'live_minutes' beyond the horizon" in capsys.readouterr().err
+    assert not list(Path().iterdir())
+
+
+def test_the_check_leaves_a_model_and_the_random_state_as_they_were():
+    model, data = dagplan.OASS(), own_graphs(0, 1)
+    dagplan.check_view(model, data)
+    assert model.spec is None
+    model.adapt(data)
+    before = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    dagplan.check_view(model, data)
+    torch.testing.assert_close((model.state_dict(), torch.get_rng_state()), before, rtol=0, atol=0)

@@ -77,7 +77,7 @@ def test_the_baselines_follow_their_definitions():
         replanned.append(best_plan(tuple(outlook), sum(replanned))[1][0])
     plans = {"seven_day_mean": prices[2:9].mean(axis=0), "plan_once": forecast}
     plans = {name: best_plan(tuple(guess))[1] for name, guess in plans.items()} | {"replanning": replanned}
-    assert {name: path_rewards(day, paths)[0] for name, paths in data.rules.baselines(day).items()} == pytest.approx(
+    assert {name: path_rewards(day, paths)[0] for name, paths in data.task.baselines(day).items()} == pytest.approx(
         {name: sum(map(cash, moves, prices[9])) for name, moves in plans.items()}
     )
 
@@ -90,7 +90,7 @@ def test_days_split_by_time_and_one_that_lacks_a_price_is_planned_but_not_scored
     assert [len(part) for part in times] == [13 * 24 - 2, 2 * 24, 5 * 24]
     assert pd.concat(times).tolist() == frame.time[:-24].tolist()
 
-    tomorrow = schedule(data, fitted(data, 1).choose)[-24:]
+    tomorrow = schedule(data, fitted(data, 1).policy.choose)[-24:]
     assert tomorrow.reward.isna().all()
     forecast = frame.forecast[-24:].to_numpy()
     assert sum(map(cash, tomorrow.bought, forecast)) > 0.9 * best_plan(tuple(forecast))[0]
@@ -127,7 +127,9 @@ def test_decisions_do_not_depend_on_the_currency():
     data = on_file("battery", frame, known=["forecast"])
     model = fitted(data, 3)
     scaled = frame.assign(price=frame.price * 1024, forecast=frame.forecast * 1024)
-    rows = [schedule(d, model.choose) for d in (data, on_file("battery", scaled, "scaled.csv", known=["forecast"]))]
+    rows = [
+        schedule(d, model.policy.choose) for d in (data, on_file("battery", scaled, "scaled.csv", known=["forecast"]))
+    ]
     assert rows[0].bought.tolist() == rows[1].bought.tolist()
 
 
@@ -136,7 +138,7 @@ def test_a_model_takes_forecasts_of_any_name_order_or_number():
     data = on_file("battery", frame, known=["forecast", "other"])
     model = shaken(fitted(data, 1))
     renamed = on_file("battery", frame.rename(columns={"forecast": "A", "other": "b"}), "b.csv", known=["b", "A"])
-    torch.testing.assert_close(model.scores(whole(renamed)), model.scores(whole(data)))
+    torch.testing.assert_close(model(whole(renamed)), model(whole(data)))
     assert report_of(model, on_file("battery", frame, "c.csv")).baselines == ["seven_day_mean", "replanning", "random"]
     generated = dagplan.TaskDataModule("battery", train_graphs=20, val_graphs=1, test_graphs=3)
     assert len(report_of(model, generated).rewards["plan_once"]) == 3

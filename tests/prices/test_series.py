@@ -39,7 +39,7 @@ def decisions(model, data, frame, row):
     graphs = whole(data, "predict")
     early = pd.Series(graphs.node_name.take(graphs.edge_index[0]).to_pylist()).isin(frame.time[: row + 1]).to_numpy()
     with torch.no_grad():
-        scores = model.scores(graphs).numpy()
+        scores = model(graphs).numpy()
     return scores[early], scores[~early]
 
 
@@ -103,8 +103,8 @@ def test_a_graph_has_the_same_scores_alone_and_in_any_batch(task):
     model, graphs = shaken(fitted(data, 1, width=8)), data.graphs("all")
     with torch.no_grad():
         for chosen in ([9, 10, 11], [11, 12, 13]):
-            alone = torch.cat([model.scores(graphs.take([graph])) for graph in chosen])
-            torch.testing.assert_close(model.scores(graphs.take(chosen)), alone, rtol=1e-4, atol=1e-4)
+            alone = torch.cat([model(graphs.take([graph])) for graph in chosen])
+            torch.testing.assert_close(model(graphs.take(chosen)), alone, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -115,27 +115,27 @@ def test_a_column_added_in_fine_tuning_changes_nothing_at_first_and_then_counts(
     frame = hourly(DAYS)
     plain, richer = on_file(task, frame, **TASKS[task]), on_file(task, frame, **TASKS[task], **added)
     model = fitted(plain, 5, width=8, learning_rate=0.05)
-    before = model.scores(whole(plain))
+    before = model(whole(plain))
     model.adapt(richer)
-    torch.testing.assert_close(model.scores(whole(richer)), before, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(model(whole(richer)), before, rtol=1e-4, atol=1e-4)
 
     trainer(3).fit(model, richer)
     for (name,) in added.values():
         other = on_file(task, frame.assign(**{name: frame[name][::-1].to_numpy()}), "b.csv", **TASKS[task], **added)
-        assert not torch.equal(model.scores(whole(other)), model.scores(whole(richer)))
+        assert not torch.equal(model(whole(other)), model(whole(richer)))
     trainer(1).fit(model, plain)
-    assert model.schema.names == plain.schema.names
+    assert model.spec.schema.names == plain.schema.names
 
 
 @pytest.mark.parametrize("known", [[], ["forecast"], ["forecast", "volume"]])
 def test_a_battery_is_fine_tuned_with_more_or_fewer_forecasts(known):
     model = fitted(on_file("battery", hourly(DAYS), known=["forecast"]), 3, width=8)
     data = on_file("battery", hourly(DAYS, seed=1), "other.csv", known=known)
-    before = model.scores(whole(data))
+    before = model(whole(data))
     model.adapt(data)
-    torch.testing.assert_close(model.scores(whole(data)), before)
+    torch.testing.assert_close(model(whole(data)), before)
     trainer(2).fit(model, data)
-    assert not torch.equal(model.scores(whole(data)), before)
+    assert not torch.equal(model(whole(data)), before)
 
 
 def test_factored_states_give_the_dense_scores_and_gradients():
@@ -151,5 +151,5 @@ def test_factored_states_give_the_dense_scores_and_gradients():
 def test_a_model_of_generated_prices_plans_on_a_file():
     options = TASKS["execution"]
     model = fitted(dagplan.TaskDataModule("execution", val_graphs=1, train_graphs=64, **options), 2, width=8)
-    rows = schedule(on_file("execution", hourly(DAYS), **options), model.choose)
+    rows = schedule(on_file("execution", hourly(DAYS), **options), model.policy.choose)
     assert rows.groupby("graph").bought.sum().tolist() == [6] * DAYS

@@ -54,7 +54,7 @@ def test_execution_buys_every_lot_and_the_optimum_takes_the_cheapest():
     graphs = whole(data)
     np.testing.assert_allclose(path_rewards(graphs, best_paths(graphs)), np.sort(saving)[:, -3:].sum(axis=1))
     assert schedule(data, at_random).groupby("graph").bought.sum().tolist() == [3] * 4
-    even = schedule(data, lambda graphs: data.rules.baselines(graphs)["even_intervals"])
+    even = schedule(data, lambda graphs: data.task.baselines(graphs)["even_intervals"])
     assert even.step[even.action == "buy"].tolist() == [2, 6, 10] * 4
 
 
@@ -62,7 +62,7 @@ def test_the_curriculum_raises_costs_and_leaves_the_gains():
     data = on_file("trading", quotes(62), bid="bid", ask="ask", ramp=0.5, **SHORT)
     graphs = whole(data)
     for progress, share in ((0, 0), (0.25, 0.5), (0.5, 1), (0.9, 1)):
-        eased = data.rules.curriculum(graphs, progress)
+        eased = data.task.curriculum(graphs, progress)
         np.testing.assert_allclose(eased.edge_reward, share * graphs.edge_reward)
         np.testing.assert_array_equal(eased.node_reward, graphs.node_reward)
     assert graphs.edge_reward.min() < 0
@@ -79,7 +79,7 @@ def test_no_decision_is_in_two_splits():
 
 def test_the_statistics_are_those_of_the_schedule():
     data = on_file("trading", quotes(125), bid="bid", ask="ask", **SHORT)
-    rows = schedule(data, lambda graphs: data.rules.baselines(graphs)["momentum"], "test")
+    rows = schedule(data, lambda graphs: data.task.baselines(graphs)["momentum"], "test")
     equity, sharpe = rows.reward.cumsum(), rows.reward.mean() / rows.reward.std(ddof=0)
     expected = {"return": equity.iloc[-1], "sharpe": sharpe * 365.25**0.5, "step_sharpe": sharpe}
     expected |= {"drawdown": (equity.cummax().clip(lower=0) - equity).max(), "turnover": rows.bought.abs().sum() / 5}
@@ -89,7 +89,7 @@ def test_the_statistics_are_those_of_the_schedule():
 def test_prices_at_or_below_zero_give_rewards_in_their_own_units():
     frame = hourly(14).assign(price=lambda frame: frame.price - frame.price[0])
     data = on_file("trading", frame, fee=0, **SHORT)
-    held = schedule(data, lambda graphs: data.rules.baselines(graphs)["buy_and_hold"])
+    held = schedule(data, lambda graphs: data.task.baselines(graphs)["buy_and_hold"])
     assert held.reward[:6].sum() == pytest.approx(frame.price[7] - frame.price[2])
     assert "not above zero" in data.dataset.notes[-1]
 

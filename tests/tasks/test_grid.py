@@ -5,7 +5,7 @@ import pytest
 
 from dagplan.core.errors import InputError
 from dagplan.core.paths import best_paths, path_rewards
-from dagplan.tasks.base import Generated
+from dagplan.tasks.generated import Generated
 from dagplan.tasks.grid import Grid
 
 

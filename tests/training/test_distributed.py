@@ -13,7 +13,7 @@ import torch
 
 import dagplan
 from dagplan.cli import main
-from dagplan.data.batches import InOrder, Shuffled
+from dagplan.data.batches import AtTheEnd, InOrder, Shuffled
 from dagplan.policy.checkpoint import read_checkpoint
 from samples import trips
 from watchers import callback
@@ -31,7 +31,7 @@ def in_two(*options, launcher=()):
 
 @pytest.mark.parametrize(("graphs", "batch", "processes"), [(37, 8, 2), (5, 2, 2), (7, 1, 3), (9, 32, 4)])
 def test_shares_cover_every_graph_once_in_equally_many_steps(graphs, batch, processes):
-    schedule = {"endless": False, "start": lambda: (0, 0), "progress": float}
+    schedule = {"seed": 0, "endless": False, "clock": AtTheEnd()}
     training = [list(Shuffled(graphs, batch, rank, processes, **schedule)) for rank in range(processes)]
     scoring = [list(InOrder(graphs, batch, rank, processes)) for rank in range(processes)]
     for shares in (training, scoring):

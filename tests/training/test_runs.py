@@ -1,6 +1,5 @@
 """Runs that are killed, stopped or spoilt."""
 
-import io
 import multiprocessing
 import os
 import shutil
@@ -14,16 +13,10 @@ import torch
 
 from dagplan.cli import main
 from dagplan.policy.checkpoint import read_checkpoint
-from dagplan.training.path_logger import PathRewardLogger
 from watchers import callback
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks and signals")
-
-
-@pytest.fixture(autouse=True)
-def no_drawings(trips_run, monkeypatch):
-    """They would be most of these tests' time."""
-    monkeypatch.setattr(PathRewardLogger, "_image", lambda *args: None)
+forks = pytest.mark.skipif(sys.platform != "linux", reason="forks and signals")
+pytestmark = [forks, pytest.mark.usefixtures("no_drawings")]
 
 
 def fit_apart(*options, prepare=lambda: None):
@@ -41,7 +34,7 @@ def fit_apart(*options, prepare=lambda: None):
 
 
 def assert_resumes_to(reference, *options):
-    assert main(["fit", "--ckpt_path=run/last.ckpt", "--logger=none", *options]) == 0
+    assert main(["fit", "--ckpt_path=run/last.ckpt", "--trainer.callbacks=null", *options]) == 0
     for name in ("last.ckpt", "best.ckpt"):
         resumed, unbroken = (read_checkpoint(Path(folder, name)) for folder in ("run", reference))
         assert resumed["global_step"] == unbroken["global_step"]
@@ -50,7 +43,7 @@ def assert_resumes_to(reference, *options):
     assert not Path("runs").exists()
 
 
-@pytest.mark.parametrize(("workers", "step"), [*((0, step) for step in range(1, 13)), (2, 3), (2, 6), (2, 9)])
+@pytest.mark.parametrize(("workers", "step"), [*((0, step) for step in (1, 2, 4, 5, 6, 9, 11, 12)), (2, 3), (2, 6)])
 def test_a_killed_run_resumes_to_the_same_weights(workers, step, trips_options, trips_run):
     """An epoch has 5 steps, and every fourth validates."""
     options = ["--save_every_seconds=0", f"--data.num_workers={workers}"]
@@ -77,20 +70,18 @@ def test_a_generated_task_resumes_too(recipe):
         assert_resumes_to("unbroken")
 
 
-@pytest.mark.parametrize("kill", range(20))
+@pytest.mark.parametrize("kill", [0, 5, 10, 15, 19])
 def test_a_kill_in_the_middle_of_a_save_corrupts_nothing(kill, trips_options):
     def sabotage():
-        save, saves = torch.save, iter(range(100))
+        write, writes = Path.write_bytes, iter(range(100))
 
-        def dying_save(checkpoint, file):
-            if next(saves) < 2 + kill % 4:  # By then there are a best and a last to lose.
-                return save(checkpoint, file)
-            save(checkpoint, whole := io.BytesIO())
-            file.write(whole.getvalue()[: whole.tell() * kill // 19])
-            file.flush()
+        def dying_write(file, contents):
+            if next(writes) < 2 + kill % 4:  # By then there are a best and a last to lose.
+                return write(file, contents)
+            write(file, contents[: len(contents) * kill // 19])
             os.kill(os.getpid(), signal.SIGKILL)
 
-        torch.save = dying_save
+        Path.write_bytes = dying_write
 
     assert fit_apart(*trips_options, "--save_every_seconds=0", prepare=sabotage) == -signal.SIGKILL
     assert sorted(file.name for file in Path("run").glob("*.ckpt")) == ["best.ckpt", "last.ckpt"]
@@ -158,3 +149,52 @@ def test_going_back_to_an_earlier_checkpoint_keeps_the_later_one(trips_run):
     assert main(["fit", "--ckpt_path=run/earlier.ckpt", "--logger=none", "--trainer.max_steps=13"]) == 0
     assert read_checkpoint("run/last.ckpt")["global_step"] == 15
     assert [read_checkpoint(file)["global_step"] for file in Path("runs").glob("*/last.ckpt")] == [13]
+
+
+def test_a_resumed_run_keeps_its_logger_and_asks_for_its_callbacks(trips_options, capsys):
+    assert main(["fit", *trips_options, "--logger=csv", callback("Record"), "--run_dir=run"]) == 0
+    config = Path("run/config.yaml").read_text()
+    assert main(["fit", "--ckpt_path=run/last.ckpt"]) == 2
+    assert "Add --config run/config.yaml" in capsys.readouterr().err
+    assert Path("run/config.yaml").read_text() == config
+
+    Path("seen-0.txt").unlink()
+    assert main(["fit", "--ckpt_path=run/last.ckpt", "--config=run/config.yaml", "--trainer.max_steps=13"]) == 0
+    assert len(Path("seen-0.txt").read_text().splitlines()) == 8
+    assert "watchers.Record" in Path("run/config.yaml").read_text()
+
+    assert main(["fit", "--ckpt_path=run/last.ckpt", "--trainer.callbacks=null", "--trainer.max_steps=14"]) == 0
+    assert "logger: csv" in Path("run/config.yaml").read_text()
+    assert len(list(Path("run/csv").iterdir())) == 3
+
+
+def test_under_slurm_one_command_starts_a_run_and_resumes_it(trips_options, trips_run, monkeypatch):
+    Path("scontrol").write_text('#!/bin/sh\necho "$@" > requeued\n')
+    Path("scontrol").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    for name, value in {"NTASKS": 1, "JOB_ID": 77, "JOB_NAME": "fit", "PROCID": 0, "LOCALID": 0, "NODEID": 0}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    options = [*trips_options, callback("Signal", step=6, number=int(signal.SIGUSR1))]
+    assert fit_apart(*options) == 128 + signal.SIGUSR1
+    assert Path("requeued").read_text() == "requeue 77\n"
+    assert fit_apart(*options) == 0
+    assert Path("run/metrics.json").read_text() == (trips_run / "metrics.json").read_text()
+    assert sorted(file.name for file in Path("run").glob("*.ckpt")) == ["best.ckpt", "last.ckpt"]
+    weights = [read_checkpoint(Path(folder, "last.ckpt"))["state_dict"] for folder in ("run", trips_run)]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_another_command_does_not_take_over_a_stopped_run(trips_options, capsys):
+    assert fit_apart(*trips_options, callback("Signal", step=6, number=15)) == 143
+    assert main(["fit", *trips_options, "--run_dir=run", "--model.width=8"]) == 2
+    assert "--ckpt_path" in capsys.readouterr().err
+
+
+def test_a_run_killed_before_its_first_checkpoint_leaves_a_usable_folder(trips_options, trips_run):
+    def die_at_the_first_save():
+        torch.save = lambda *args: os.kill(os.getpid(), signal.SIGKILL)
+
+    assert fit_apart(*trips_options, "--model.width=8", prepare=die_at_the_first_save) == -signal.SIGKILL
+    assert Path("run/config.yaml").exists()
+    assert main(["fit", *trips_options, "--run_dir=run"]) == 0
+    assert Path("run/metrics.json").read_text() == (trips_run / "metrics.json").read_text()

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import dagplan
 from dagplan.collect.game import first_situations
 from dagplan.collect.graphs import to_mazes
-from dagplan.vpn.acting import nodes_with
+from dagplan.vpn.dag_policy import nodes_with
 from dagplan.vpn.learning import search
 from dagplan.vpn.planner import Children, best_lines, plan
 from enumeration import dags, discounted, step_rewards, walks
@@ -83,13 +83,13 @@ def test_a_plan_worked_by_hand():
 def test_it_equals_recursion_on_the_networks(task, depth):
     model, data = dagplan.VPN(gamma=0.95), dagplan.TaskDataModule(task, train_graphs=3, val_graphs=1)
     model.adapt(data)
-    network, graphs, branching = shaken(model).network, data.training_sample(), [3, 2, 2, 1, 1][:depth]
+    network, graphs, branching = shaken(model).policy.network, data.training_sample(), [3, 2, 2, 1, 1][:depth]
     network.at_once = 2 * int(np.prod(branching[:-1]))  # The three roots are searched in two runs.
     if task == "collect":
         mazes = to_mazes(graphs)
         roots = network.encode(network.encode.survey(mazes), first_situations(mazes))
     else:
-        seen = model.observe(graphs)
+        seen = model.policy.observe(graphs)
         roots = network.encode(seen, nodes_with(seen, 2)[:3], depth)
     batched = torch.cat([levels[0].q for levels in search(network, roots, branching, 0.95)])
     expected = root_values(roots, one_action_at_a_time(network, 0.95), branching)

@@ -16,11 +16,9 @@ from matplotlib.image import imread
 import dagplan
 from cli.test_commands import run
 from dagplan.cli import main
-from dagplan.cli.settings import CONFIGS
-from dagplan.training.path_logger import PathRewardLogger
+from dagplan.cli.stated import CONFIGS
 from samples import trainer
-from training.test_runs import assert_resumes_to, fit_apart
-from training.test_runs import pytestmark as forks
+from training.test_runs import assert_resumes_to, fit_apart, forks
 from watchers import callback
 
 SHORT = ["--trainer.max_steps=4", "--trainer.val_check_interval=2", "--data.batch_size=4", "--logger=none"]
@@ -30,11 +28,6 @@ FEW = ["--data.train_graphs=12", "--data.val_graphs=3", "--data.test_graphs=5"]
 class Weights(L.Callback):
     def on_train_end(self, trainer, pl_module):
         torch.save(pl_module.state_dict(), f"weights-{trainer.global_rank}.pt")
-
-
-@pytest.fixture
-def no_drawings(monkeypatch):
-    monkeypatch.setattr(PathRewardLogger, "_image", lambda *args: None)
 
 
 def metrics(path):
@@ -66,12 +59,12 @@ def test_a_killed_run_resumes_to_the_same_weights(config):
 def test_two_processes_keep_one_model_and_score_as_one_does(task, options):
     model, data = dagplan.VPN(), dagplan.TaskDataModule(task, batch_size=4, train_graphs=8, val_graphs=3, **options)
     model.adapt(data)
-    start = copy.deepcopy(model.target.transition.state_dict())
+    start = copy.deepcopy(model.policy.target.transition.state_dict())
     two = trainer(4, devices=2, strategy="ddp_fork", callbacks=[Weights()], limit_val_batches=1.0)
     with mock.patch.dict(os.environ):  # Lightning leaves the processes' port there.
         two.fit(model, data)
     torch.testing.assert_close(torch.load("weights-0.pt"), torch.load("weights-1.pt"), rtol=0, atol=0)
-    assert not any(weights.equal(start[name]) for name, weights in model.target.transition.state_dict().items())
+    assert not any(weights.equal(start[name]) for name, weights in model.policy.target.transition.state_dict().items())
     (alone,) = trainer(limit_val_batches=1.0).validate(model, data, verbose=False)
     assert {name: value.item() for name, value in two.callback_metrics.items()} == pytest.approx(alone)
 

@@ -69,7 +69,7 @@ def test_a_graph_scores_the_same_alone_and_in_a_batch():
     trainer(3).fit(model, dagplan.GraphDataModule(trips(20), 1, ["length"]))
     graphs = model.data.graphs("all").take(np.arange(len(dags)))
     with torch.no_grad():
-        torch.testing.assert_close(model.scores(graphs), torch.cat([model(dag) for dag in dags]), rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(model(graphs), torch.cat([model(dag) for dag in dags]), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("exact_values", [False, True])

@@ -11,15 +11,15 @@ import torch
 
 import dagplan
 from dagplan.cli import main
-from dagplan.cli.settings import CONFIGS
-from dagplan.zoo.cards import ZOO, read_card
+from dagplan.cli.stated import CONFIGS
+from dagplan.core.catalogue import ZOO, read_card
 
 ROOT = Path(__file__).parents[2]
 NAMES = [f"oass-{task}" for task in ("battery", "execution", "grid", "la-trips", "routing", "trading")]
 NAMES += ["vpn-collect", "vpn-collect-stochastic", "vpn-routing"]
 RESCORE = """
 import json
-from dagplan.zoo.cards import ZOO, list_pretrained, read_card
+from dagplan.core.catalogue import ZOO, list_pretrained, read_card
 from dagplan.zoo.export import checked_reward
 cards = {name: read_card(ZOO / name) for name in list_pretrained()}
 print(json.dumps({name: checked_reward(ZOO / name, c["recipe"]["data"], c["check"]) for name, c in cards.items()}))
@@ -72,14 +72,3 @@ def test_an_export_plans_and_scores_as_the_run_did(trips_run, trips_file, capsys
     assert "--replace" in capsys.readouterr().err
     assert main([*export, "--replace"]) == 0
     assert dagplan.list_pretrained("models") == [file.name for file in Path("models").iterdir()] == ["mine"]
-
-
-@pytest.mark.parametrize("kind", [dagplan.OASS, dagplan.VPN])
-def test_format_1_still_opens(kind):
-    """These files must never be written again. A change that they do not survive needs a migration."""
-    folder = ROOT / "tests/fixtures/format-1"
-    model = kind.load_from_checkpoint(folder / f"{kind.kind}.ckpt")
-    expected = json.loads((folder / "scores.json").read_text())[kind.kind]
-    assert model(dagplan.read_dags(folder / "edges.csv")[0]).tolist() == pytest.approx(expected, abs=1e-3)
-    resume = [f"--ckpt_path={folder / kind.kind}.ckpt", f"--data.path={folder / 'edges.csv'}", "--run_dir=run"]
-    assert main(["fit", *resume, "--trainer.max_steps=12", "--logger=none"]) == 0

@@ -243,7 +243,7 @@ def training_schema(sample: Packed) -> Schema:
             if column.categories is not None:
                 codes, counts = np.unique(values[~np.isnan(values)], return_counts=True)
                 kept = np.sort(codes[np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]])
-                column = Column(column.name, tuple(column.categories[int(code)] for code in kept))
+                column = replace(column, categories=tuple(column.categories[int(code)] for code in kept))
             columns.append(column)
         levels[level] = tuple(columns)
     return replace(sample.schema, **levels)  # type: ignore[arg-type]

@@ -6,6 +6,9 @@ from typing import Any
 from torch import Tensor
 
 from dagplan.core.errors import check_range
+from dagplan.core.packed import Packed
+from dagplan.core.recurrences import expectation, optimum, softmax
+from dagplan.graph.attributes import array
 from dagplan.graph.dag import DAG, to_packed
 from dagplan.oass.loss import check_loss_options, oass_loss
 from dagplan.policy.encoder_policy import EncoderPolicy
@@ -61,7 +64,7 @@ class OASS(Method):
         logits = self.policy.head(encoding)
 
         scale = self.policy.reward_scale
-        policy_loss = oass_loss(
+        surrogate = oass_loss(
             logits,
             batch,
             options["gamma"],
@@ -70,5 +73,16 @@ class OASS(Method):
             visit_weighting=options["visit_weighting"],
             entropy=options["entropy"] * (1 - self.progress) * scale,
         )
+        # The surrogate's gradient is right and its value means nothing. `lr_find` and the logs read the value.
+        policy_loss = surrogate - surrogate.detach() + expected_regret(graphs, logits)
         encoder_loss = encoding.own_loss(self.policy.scaled_rewards(graphs))
         return policy_loss / scale + options["regression"] * encoder_loss
+
+
+def expected_regret(graphs: Packed, logits: Tensor) -> float:
+    """What drawing paths from the policy loses against the optimum, summed over the graphs."""
+    offsets, target, roots = graphs.topology
+    policy = softmax(offsets, array(logits))
+    best = optimum(offsets, target, graphs.reward, 1.0)
+    expected = expectation(offsets, target, graphs.reward, policy, 1.0)
+    return float((best - expected)[roots].sum())

@@ -26,7 +26,7 @@ class RunCheckpoints(ModelCheckpoint):
     With no optimum the best has the most reward, and with no validation graphs it is the last. SIGTERM and Ctrl-C
     finish the step, save, and exit non-zero. A folder that holds another run's checkpoints is refused.
 
-    It is a ModelCheckpoint so that `ckpt_path="best"` and `"last"` find its files, and replaces all of that one's hooks.
+    It is a ModelCheckpoint so that `ckpt_path="best"` and `"last"` find its files, but does all its own saving.
 
     Args:
         folder: Where the two files go.
