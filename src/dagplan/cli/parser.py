@@ -1,6 +1,7 @@
 """The options of `fit`, `validate`, `test` and `predict`. jsonargparse takes their types and help from the classes."""
 
 from argparse import Action, ArgumentError
+from enum import Enum
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -82,7 +83,8 @@ class Parser:
             else:
                 names[setting.key] = _read_name(setting, reader, context)
 
-        config = self._plain(self._parse(args)) | names
+        self._parsed = self._parse(args)
+        config = flatten(_plain(self._parsed)) | names
         stated = {setting.key for setting in settings}
         for key, value in stored.items():
             if key in stated or key not in self:
@@ -95,13 +97,13 @@ class Parser:
 
     def trainer_options(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """With each `class_path` made into its object."""
-        options = {key: value for key, value in config.items() if key.startswith("trainer.")}
-        args = [f"--{key}={_as_text(value)}" for key, value in options.items() if isinstance(value, dict | list)]
-        made = self._parser.instantiate(self._parse(args))
-        return {
-            key.removeprefix("trainer."): made[key] if isinstance(value, dict | list) else value
-            for key, value in options.items()
-        }
+        made = self._parser.instantiate(self._parsed)
+        options = {}
+        for key, value in config.items():
+            if key.startswith("trainer."):
+                # What comes from a checkpoint is not among the parsed options, and never holds a class.
+                options[key.removeprefix("trainer.")] = made[key] if _plain(self._parsed[key]) == value else value
+        return options
 
     def _check_known(self, key: str) -> None:
         if option_of(key) in self:
@@ -137,12 +139,26 @@ class Parser:
             return False
         return True
 
-    def _plain(self, parsed: Namespace) -> dict[str, Any]:
-        return flatten(yaml.safe_load(self._parser.dump(parsed, skip_unset=False)))
+
+def _plain(value: Any) -> Any:
+    """Parsed options as YAML can hold them. jsonargparse's own `dump` fails on the defaults of some callbacks."""
+    if isinstance(value, Namespace):
+        value = value.as_dict()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items() if not str(key).startswith("__")}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Enum):
+        return value.name
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if hasattr(value, "__qualname__"):
+        return f"{value.__module__}.{value.__qualname__}"
+    return str(value)
 
 
 def option_of(key: str) -> str:
-    """ "trainer.callbacks" for "trainer.callbacks+" and for "trainer.callbacks.patience"."""
+    """The option that a flag sets part of, as `trainer.callbacks+` and `trainer.callbacks.patience` do."""
     return ".".join(key.rstrip("+").split(".")[:2])
 
 
