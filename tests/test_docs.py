@@ -1,12 +1,23 @@
 """The manual's examples and links."""
 
+import importlib
+import json
 import re
 import shutil
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from dagplan.core.catalogue import ZOO
+import dagplan
+from dagplan.cli import main
+from dagplan.core.build import RawGraphs, pack
+from dagplan.core.registry import ENCODERS, METHODS, TASKS
+from dagplan.core.schema import Schema, numeric
+from dagplan.core.view import View
+from dagplan.core.catalogue import ZOO, read_card
 from samples import trainer
 
 ROOT = Path(__file__).parents[1]
@@ -27,12 +38,70 @@ def test_the_python_examples_plan(page):
     assert len(run_examples(page)["paths"]) == 8
 
 
-def test_the_example_task_and_encoder_learn():
-    names = run_examples("docs/extending.md")
-    model, fitter = names["model"], trainer(60)
-    fitter.fit(model, names["data"])
-    fitter.test(model, names["data"], verbose=False)
-    assert model.report.scores()["regret"] < 0.5 * model.report.scores("random")["regret"]
+def test_the_example_task_encoder_and_rule_train_resume_export_and_reload(no_drawings, monkeypatch):
+    page = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+    examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert len(examples[-1].splitlines()) < 40
+    Path("mine.py").write_text("\n".join(examples))
+    (commands,) = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    Path("small.yaml").write_text("data: {train_graphs: 320, val_graphs: 30, test_graphs: 200}\nlogger: none")
+    commands = commands.replace("200", "20 --config small.yaml").replace("300", "40")
+    for command in commands.splitlines():
+        for registry in (TASKS, ENCODERS, METHODS):  # as in a new process
+            monkeypatch.setattr(registry, "_entries", {})
+        for name in [name for name in sys.modules if name.startswith("mine_")]:
+            del sys.modules[name]
+        assert main(command.split()[1:]) == 0
+    scores = json.loads(Path("scores.json").read_text())
+    assert scores == json.loads(Path("runs/doors/metrics.json").read_text())
+    assert scores["relative_regret"] < 0.5 * scores["baseline_relative_regret"]["random"]
+    assert read_card(Path("models/doors"))["method"] == "imitation"
+    assert b"mine.py" not in Path("models/doors/model.ckpt").read_bytes()
+
+
+def test_the_first_releases_example_of_a_task_still_works():
+    @dagplan.register_task("old doors")
+    @dataclass(frozen=True, kw_only=True)
+    class Doors(dagplan.Task):
+        @property
+        def view(self):
+            return View(horizon=0)
+
+        def generate(self, generators):
+            count, source = len(generators), np.arange(5).repeat(2)
+            reward = np.hstack([rng.standard_normal(len(source)) for rng in generators])
+            sizes, tails = ([6] * count, [len(source)] * count), np.tile(source, count)
+            schema = Schema(edge=numeric("sign"))
+            return pack(RawGraphs(*sizes, tails, tails + 1, schema, reward, edge_features=reward[:, None]))
+
+    model, data, fitter = dagplan.OASS(), dagplan.TaskDataModule("old doors", train_graphs=64), trainer(2)
+    fitter.fit(model, data)
+    assert fitter.test(model, data, verbose=False)[0]["test/relative_regret"] < 0.01
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "cli.main",
+        "collect.graphs.to_mazes",
+        "core.build.RawGraphs",
+        "core.build.pack",
+        "core.schema.Schema",
+        "core.schema.numeric",
+        "core.view.View",
+        "encoders.Encoding",
+        "sweeps.soft_plan",
+        "tasks.base.Task",
+        "vpn.planner.plan",
+    ],
+)
+def test_the_first_releases_import_paths_stay(path):
+    module, _, name = path.rpartition(".")
+    assert callable(getattr(importlib.import_module(f"dagplan.{module}"), name))
+
+
+def test_the_maze_example_plays():
+    assert run_examples("docs/vpn.md")["episodes"].scores.mean() > 9
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -74,17 +74,22 @@ class Parser:
         defaults = flatten(self._parser.get_defaults().as_dict())
         context = defaults | escaped(dict(stored)) | {s.key: s.value for s in settings if s.key in self}
         names = {}
+        values = {}
         args = []
         for setting in settings:
             self._check_known(setting.key)
             reader = self._reader(setting.key)
             if reader is None:
-                args.append(f"--{setting.key}={_as_text(_interpolated(setting, context))}")
+                values[setting.key] = _interpolated(setting, context)
+                args.append(f"--{setting.key}={_as_text(values[setting.key])}")
             else:
                 names[setting.key] = _read_name(setting, reader, context)
 
         self._parsed = self._parse(args)
         config = flatten(_plain(self._parsed)) | names
+        for key, value in values.items():
+            if config.get(key) == _as_text(value):  # Where an option takes both, a config's number came back as text.
+                config[key] = value
         stated = {setting.key for setting in settings}
         for key, value in stored.items():
             if key in stated or key not in self:

@@ -51,6 +51,7 @@ class BaseTask:
     encoder: ClassVar[str | None] = None  # what `encoder="auto"` means; by default "gnn", or "series" for a time series
     world: ClassVar[str] = "dag"  # the world model with which VPN plans
     played: ClassVar[bool] = False  # whether a graph is the board of a game, and not a set of paths to choose from
+    free_reward_unit: ClassVar[bool] = False  # whether the task's own options set the size of its rewards
     file_options: ClassVar[tuple[str, ...]] = ()  # options that describe one file, such as the names of its columns
     key_options: ClassVar[tuple[str, ...]] = ()  # those of them that, given anew, show that the file is another
 
