@@ -17,8 +17,8 @@ from dagplan.collect.game import play
 from dagplan.collect.graphs import to_mazes
 from dagplan.collect.mazes import Mazes
 from dagplan.collect.task import Collect
-from dagplan.tasks.generated import Generated
 from dagplan.core.catalogue import find_checkpoint
+from dagplan.tasks.generated import Generated
 
 FORMS = {"deterministic": "vpn-collect", "stochastic": "vpn-collect-stochastic"}
 SETTINGS = {"8 goals": {}, "5 goals": {"goals": 5}, "2 opened walls": {"openings": 2}}

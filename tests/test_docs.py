@@ -14,10 +14,10 @@ import pytest
 import dagplan
 from dagplan.cli import main
 from dagplan.core.build import RawGraphs, pack
+from dagplan.core.catalogue import ZOO, read_card
 from dagplan.core.registry import ENCODERS, METHODS, TASKS
 from dagplan.core.schema import Schema, numeric
 from dagplan.core.view import View
-from dagplan.core.catalogue import ZOO, read_card
 from samples import trainer
 
 ROOT = Path(__file__).parents[1]

@@ -224,3 +224,23 @@ def test_a_timer_in_a_config_stops_a_run_that_can_go_on(trips_options):
     assert main(["fit", "--ckpt_path=run/last.ckpt", "--trainer.callbacks=null"]) == 0
     assert read_checkpoint("run/last.ckpt")["global_step"] == 12
     assert json.loads(Path("run/metrics.json").read_text())["graphs"] == 5
+
+
+def test_a_subclass_never_comes_back_as_its_base(data):
+    class Gentle(dagplan.OASS):
+        def __init__(self, factor=0.5, **options):
+            super().__init__(width=8, **options)
+
+    class Plain(dagplan.OASS):
+        pass
+
+    (fitter := trainer()).fit(Plain(width=8), data)
+    fitter.save_checkpoint("plain.ckpt")
+    for load in (dagplan.load_pretrained, dagplan.OASS.load_from_checkpoint, Gentle.load_from_checkpoint):
+        with pytest.raises(dagplan.InputError, match=r"Unknown method 'Plain'.*register_method"):
+            load("plain.ckpt")
+    assert type(Plain.load_from_checkpoint("plain.ckpt")) is Plain
+    dagplan.register_method("plain")(Plain)
+    assert type(dagplan.load_pretrained("plain.ckpt")) is Plain
+    with pytest.raises(dagplan.InputError, match="cannot become VPN"):
+        dagplan.VPN.load_from_checkpoint("plain.ckpt")

@@ -24,6 +24,7 @@ from dagplan.core.files import atomic_path
 from dagplan.data.sample import thinned
 from dagplan.policy.checkpoint import read_checkpoint
 from dagplan.tables.write import check_output, check_table_name
+from dagplan.training.clock import is_dry_run
 from dagplan.training.folder import CONFIG, METRICS
 from dagplan.training.module import check_same_data
 from dagplan.training.path_logger import PathRewardLogger
@@ -142,7 +143,7 @@ class Command:
             step = self.trainer.global_step
             self.say(f"Stopped at step {step}. To resume, repeat the command with --run_dir {self.folder.path}")
             raise
-        if self.trainer.fast_dev_run:
+        if is_dry_run(self.trainer):
             return
 
         why = "the last: nothing was validated"

@@ -88,7 +88,9 @@ class Config:
         return dict(nested(self.values).get(name, {}))
 
     def data(self) -> TaskDataModule:
-        return TaskDataModule(**(self.section("data") | {"task": self.task}))
+        options = self.section("data")
+        options["task"] = self.task
+        return TaskDataModule(**options)
 
     def model(self, resumed: Checkpoint | None) -> Method:
         """The model that the command starts from: that of the run that it resumes, a pretrained one, or a new one."""

@@ -1,8 +1,8 @@
 """The options of `fit`, `validate`, `test` and `predict`. jsonargparse takes their types and help from the classes."""
 
 from argparse import Action, ArgumentError
-from enum import Enum
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from typing import Any, Literal
 
 import lightning as L

@@ -62,7 +62,7 @@ def read_config(path: Path) -> list[Setting]:
 
 def flatten(config: Mapping[Any, Any]) -> dict[str, Any]:
     """Dotted keys, two levels deep: what lies deeper is one option's value."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if key in SECTIONS and isinstance(value, Mapping):
             flat |= {f"{key}.{name}": option for name, option in value.items()}

@@ -49,7 +49,7 @@ def _probes(policy: Policy) -> Iterator[Policy]:
     probe = copy.deepcopy(policy).cpu()
     yield probe.eval()
     for weights in probe.parameters():
-        weights += 0.2 * torch.randn_like(weights)
+        weights.add_(0.2 * torch.randn_like(weights))
     yield probe.eval()
     yield probe.train()
 

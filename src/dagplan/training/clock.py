@@ -23,7 +23,8 @@ class Clock:
     @property
     def position(self) -> int:
         """Batches trained on so far."""
-        return max(self.resumed_at, self.trainer.fit_loop.epoch_loop.batch_progress.total.processed)
+        loop: Any = self.trainer.fit_loop
+        return max(self.resumed_at, loop.epoch_loop.batch_progress.total.processed)
 
     @property
     def planned_steps(self) -> int | None:
@@ -91,6 +92,11 @@ def validate_the_start(trainer: L.Trainer) -> None:
 def fully_validated(trainer: L.Trainer) -> bool:
     """Whether the validation that is ending covers its whole split."""
     return not trainer.sanity_checking or trainer.num_sanity_val_steps == math.inf
+
+
+def is_dry_run(trainer: Any) -> bool:
+    """With `fast_dev_run` nothing is saved."""
+    return bool(trainer.fast_dev_run)
 
 
 def cluster_of(trainer: L.Trainer) -> Any:

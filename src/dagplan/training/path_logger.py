@@ -16,7 +16,7 @@ from dagplan.core.files import atomic_path
 from dagplan.evaluation.report import Example, Report
 from dagplan.tables.write import write_tables
 from dagplan.tasks.base import BaseTask
-from dagplan.training.clock import fully_validated, validate_the_start
+from dagplan.training.clock import fully_validated, is_dry_run, validate_the_start
 
 DRAWN_WORST = 2
 
@@ -97,7 +97,7 @@ class PathRewardLogger(L.Callback):
     def _write_progress(self, trainer: L.Trainer, pl_module: Any) -> None:
         from dagplan.evaluation.plots import draw_curves
 
-        if trainer.fast_dev_run:
+        if is_dry_run(trainer):
             return
         keys = dict.fromkeys(key for row in self.history for key in row)
         columns = {key: [row.get(key) for row in self.history] for key in keys}
@@ -109,7 +109,7 @@ class PathRewardLogger(L.Callback):
         self._undrawn = None
 
     def _show(self, trainer: L.Trainer, pl_module: Any, split: str, report: Report) -> None:
-        if trainer.fast_dev_run:
+        if is_dry_run(trainer):
             return
         task = pl_module.data.task
         rows = [_row(example, task) for example in report.worst]

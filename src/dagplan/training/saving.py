@@ -15,7 +15,7 @@ from torch.nn.utils import parameters_to_vector
 
 from dagplan.core.errors import InputError
 from dagplan.evaluation.report import Report
-from dagplan.training.clock import fully_validated, validate_the_start
+from dagplan.training.clock import fully_validated, is_dry_run, validate_the_start
 from dagplan.training.folder import run_of
 from dagplan.training.signals import HeldSignals
 
@@ -78,7 +78,7 @@ class RunCheckpoints(ModelCheckpoint):
         validate_the_start(trainer)
 
     def on_fit_start(self, trainer: L.Trainer, pl_module: Any) -> None:
-        if trainer.fast_dev_run:
+        if is_dry_run(trainer):
             return
         if trainer.ckpt_path is None and trainer.global_step == 0:
             self._run = uuid.uuid4().hex
@@ -148,7 +148,7 @@ class RunCheckpoints(ModelCheckpoint):
             self._save_best(trainer)
 
     def _save_best(self, trainer: L.Trainer) -> None:
-        if trainer.fast_dev_run:
+        if is_dry_run(trainer):
             return
         self.best_step = trainer.global_step
         trainer.save_checkpoint(self.best, weights_only=False)
@@ -163,7 +163,7 @@ class RunCheckpoints(ModelCheckpoint):
             flags = torch.tensor([due, received], device=pl_module.device)
             torch.distributed.all_reduce(flags, torch.distributed.ReduceOp.MAX)
             due, received = flags.tolist()
-        wanted = (due or received) and not trainer.fast_dev_run
+        wanted = (due or received) and not is_dry_run(trainer)
         if wanted and all(weights.isfinite().all() for weights in pl_module.parameters()):
             trainer.save_checkpoint(self.last, weights_only=False)
             self.last_model_path = str(self.last)
