@@ -31,6 +31,8 @@ def user_paths(given):
     source, target = given["edge_index"]
     everyone = np.arange(len(given["node_reward"]))
     starts, ends = given.get("start", ~np.isin(everyone, target)), given.get("end", ~np.isin(everyone, source))
+    if not ("start" in given and "end" in given):  # A node with no edges is a path only where that is stated.
+        starts = starts & np.isin(everyone, given["edge_index"])
     found, open_paths = {}, [((u,), ()) for u in everyone[starts].tolist()]
     while open_paths:
         nodes, edges = open_paths.pop()

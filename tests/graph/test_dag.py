@@ -11,6 +11,7 @@ from torch_geometric.loader import DataLoader
 
 import dagplan
 from dagplan import DAG, InputError
+from dagplan.core.build import RawGraphs, pack
 from dagplan.graph.dag import to_batch, to_packed
 from enumeration import dags
 from samples import trainer, trips
@@ -106,6 +107,14 @@ def test_networkx_nodes_come_back_as_they_were():
 def test_faults_are_named(arguments, message):
     with pytest.raises(InputError, match=message):
         DAG(**{"edge_index": [[0, 1], [1, 2]]} | arguments)
+
+
+def test_partial_graphs_keep_their_unobserved_rewards():
+    raw = RawGraphs([2], [2], np.array([0, 0]), np.array([1, 1]), edge_reward=np.array([1, np.nan]), partial=True)
+    np.testing.assert_array_equal(to_packed(to_batch(pack(raw))).edge_reward, [1, np.nan])
+    raw.edge_reward[0] = np.inf
+    with pytest.raises(InputError, match="edge 0"):
+        pack(raw)
 
 
 def test_a_fault_in_a_list_is_found_before_training():

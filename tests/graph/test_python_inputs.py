@@ -2,6 +2,8 @@
 
 import networkx as nx
 import pytest
+import torch
+from torch_geometric.data import Batch, Data
 
 import dagplan
 from samples import trips
@@ -16,10 +18,28 @@ def triangle(**nodes):
     return graph
 
 
-def test_a_gap_in_the_numbering_is_no_node_but_a_declared_one_is_a_path():
-    assert dagplan.solve(dagplan.DAG([[1, 2], [2, 3]], edge_cost=[1, 1]))[0].nodes == [1, 2, 3]
-    with pytest.warns(UserWarning, match="path by itself"):
-        assert dagplan.solve(dagplan.DAG([[1, 2], [2, 3]], edge_cost=[1, 1], num_nodes=4))[0].nodes == [0]
+@pytest.mark.parametrize(
+    "stated",
+    [{}, {"num_nodes": 5}, {"x": [0] * 4}, {"start": [0, 1]}, {"end": [0, 3]}, {"start": [0, 1, 0, 0]}],
+)
+def test_a_node_with_no_edges_is_on_no_path(stated):
+    assert dagplan.solve(dagplan.DAG([[1, 2], [2, 3]], edge_cost=[1, 1], **stated))[0].nodes == [1, 2, 3]
+
+
+def test_a_node_with_no_edges_is_a_path_only_if_it_is_marked_as_one():
+    graph = triangle()
+    graph.add_node("lone")
+    assert [path.nodes for path in dagplan.solve(graph, top=9)] == [["a", "b", "c"], ["a", "c"]]
+    assert dagplan.solve(dagplan.DAG([[1], [2]], edge_cost=[1], start=[0, 1], end=[0, 2]))[0].nodes == [0]
+    with pytest.raises(dagplan.InputError, match="3 nodes and no edges"):
+        dagplan.DAG([[], []], node_cost=[1, 2, 3])
+
+
+def test_a_batch_is_not_taken_for_one_graph():
+    plain = Data(edge_index=torch.tensor([[0], [1]]), edge_cost=torch.ones(1), num_nodes=2)
+    for graph in (plain, dagplan.DAG.from_data(plain)):
+        with pytest.raises(dagplan.InputError, match="Batch of several graphs"):
+            dagplan.solve([Batch.from_data_list([graph, graph])])
 
 
 def test_networkx_attributes_follow_the_rules_of_the_tables():

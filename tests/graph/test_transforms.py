@@ -61,7 +61,7 @@ def test_moved_columns_are_refused_until_they_are_named(order):
     dag = triangle()
     dag.edge_attr = dag.edge_attr[:, order]
     with pytest.raises(InputError, match="Set its edge_columns"):
-        dagplan.solve(dag)
+        to_packed(dag)
     dag.edge_columns = ["toll", "km", "again"][: len(order)]
     assert columns(dag, "edge")["toll"] == [50, 10, 20]
 
@@ -88,7 +88,7 @@ def test_scaled_categories_are_refused():
 def test_changed_nodes_and_edges_are_refused(transform):
     dag = transform(triangle())
     for use in (dagplan.solve, dagplan.optimal_values, lambda dag: dagplan.oass_loss(torch.zeros(3), dag)):
-        with pytest.raises(InputError, match=r"Transform a PyG Data.*DAG\.from_data"):
+        with pytest.raises(InputError, match=r"Change the graph first.*new dagplan\.DAG"):
             use(dag)
 
 

@@ -45,6 +45,7 @@ class RawGraphs:
     node_step: np.ndarray | None = None
     node_name: pa.Array | None = None
     graph_name: pa.Array | None = None
+    partial: bool = False  # whether a reward may be NaN, for one that was not observed
 
 
 def check_size(graph: str, nodes: int, edges: int) -> None:
@@ -113,7 +114,7 @@ class _Reordering:
 
     def __init__(self, rows: np.ndarray, given_ptr: np.ndarray, counts: np.ndarray) -> None:
         self.added = rows == order.ADDED
-        self.index = np.maximum(rows, 0) + np.repeat(given_ptr[:-1], counts)
+        self.index = np.maximum(rows, 0) + given_ptr[:-1].repeat(counts)
 
     def numbers(self, values: np.ndarray) -> np.ndarray:
         if values.size == 0:
@@ -133,15 +134,15 @@ class _Given:
         self.raw = raw
         self.node_ptr = pointers(raw.node_counts)
         self.edge_ptr = pointers(raw.edge_counts)
-        nodes = np.diff(self.node_ptr)
-        edges = np.diff(self.edge_ptr)
+        nodes = np.asarray(raw.node_counts, dtype=np.int64)
+        edges = np.asarray(raw.edge_counts, dtype=np.int64)
         if len(nodes):
             largest = int(np.maximum(nodes, edges).argmax())
             check_size(self.title(largest), nodes[largest], edges[largest])
             smallest = int(nodes.argmin())
             if nodes[smallest] == 0:
                 raise GraphError(f"{self.title(smallest)} has no nodes.", smallest)
-        limit = np.repeat(nodes, edges)
+        limit = nodes.repeat(edges)
         self.source = self.endpoints("source", limit)
         self.target = self.endpoints("target", limit)
         self.start = self.marks("start")
@@ -197,7 +198,8 @@ class _Given:
         if getattr(self.raw, f"{level}_reward") is None:
             return np.zeros(0)
         values = self.shaped(f"{level}_reward", np.float64, rows)
-        self.refuse(level, ~np.isfinite(values), f"has a {self.raw.schema.sense} that is missing, NaN or infinite")
+        faulty = np.isinf(values) if self.raw.partial else ~np.isfinite(values)
+        self.refuse(level, faulty, f"has a {self.raw.schema.sense} that is missing, NaN or infinite")
         return values
 
     def features(self, level: str, rows: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dagplan.core.errors import InputError, listing
-from dagplan.core.packed import Packed
+from dagplan.core.packed import FEATURE_TYPE, Packed
 from dagplan.core.schema import LEVELS, Column, Schema
 
 
@@ -24,14 +24,7 @@ def conform(graphs: Packed, schema: Schema) -> Packed:
         wanted = schema.columns(level)
         if given == wanted:
             continue
-        positions = _positions(level, given, wanted)
-        features = getattr(graphs, f"{level}_features")[:, positions]
-        for values, column, position in zip(features.T, wanted, positions, strict=True):
-            present = ~np.isnan(values)
-            if given[position].categories != column.categories and present.any():
-                codes = values[present].astype(np.int64)
-                values[present] = _recoding(given[position], column)[codes]
-        changed[f"{level}_features"] = features
+        changed[f"{level}_features"] = _select(level, getattr(graphs, f"{level}_features"), given, wanted)
     return replace(graphs, schema=schema, **changed)
 
 
@@ -62,15 +55,34 @@ def union(schemas: Sequence[Schema]) -> Schema:
     return replace(first, **merged)
 
 
-def _positions(level: str, given: Sequence[Column], wanted: Sequence[Column]) -> list[int]:
-    positions = {column.name.lower(): position for position, column in enumerate(given)}
-    lacking = [column.name for column in wanted if column.name.lower() not in positions]
+def check_present(level: str, names: Sequence[str], wanted: Sequence[Column]) -> None:
+    """Refuse graphs whose columns, `names`, lack a wanted one that is not optional."""
+    present = {name.lower() for name in names}
+    lacking = [column.name for column in wanted if column.name.lower() not in present and not column.optional]
     if lacking:
         raise InputError(
             f"The model was trained on {level} columns that these graphs lack: {listing(lacking)}. "
-            f"They have: {listing([column.name for column in given]) or 'none'}."
+            f"They have: {listing(names) or 'none'}."
         )
-    return [positions[column.name.lower()] for column in wanted]
+
+
+def _select(level: str, features: np.ndarray, given: Sequence[Column], wanted: Sequence[Column]) -> np.ndarray:
+    """[rows, len(wanted)] from `features` [rows, len(given)]."""
+    check_present(level, [column.name for column in given], wanted)
+    positions = {column.name.lower(): position for position, column in enumerate(given)}
+    selected = np.full((len(features), len(wanted)), np.nan, dtype=FEATURE_TYPE)
+    for values, column in zip(selected.T, wanted, strict=True):
+        position = positions.get(column.name.lower())
+        if position is None:
+            continue
+        values[:] = features[:, position]
+        if given[position].categories == column.categories:
+            continue
+        present = ~np.isnan(values)
+        if present.any():
+            codes = values[present].astype(np.int64)
+            values[present] = _recoding(given[position], column)[codes]
+    return selected
 
 
 @lru_cache(maxsize=64)
@@ -81,4 +93,4 @@ def _recoding(given: Column, wanted: Column) -> np.ndarray:
     if wanted.categories is None:
         raise InputError(f"Column {given.name!r} holds categories here, where numbers are expected.")
     codes = {label: code for code, label in enumerate(wanted.categories)}
-    return np.array([codes.get(label, np.nan) for label in given.categories], dtype=np.float32)
+    return np.array([codes.get(label, np.nan) for label in given.categories], dtype=FEATURE_TYPE)

@@ -38,12 +38,12 @@ class Packed:
     target: np.ndarray  # [E] int32
     edge_reward: np.ndarray  # [E] float64; zeros when `schema.sense` is None
     edge_row: np.ndarray  # [E] int32: position among the graph's edges as given; -1 for an added edge
-    edge_features: np.ndarray  # [E, len(schema.edge)] float32
+    edge_features: np.ndarray  # [E, len(schema.edge)] float64
     node_reward: np.ndarray  # [N] float64
     node_row: np.ndarray  # [N] int32: position among the graph's nodes as given; -1 for an added node
-    node_features: np.ndarray  # [N, len(schema.node)] float32
-    graph_features: np.ndarray  # [G, len(schema.graph)] float32
-    step_features: np.ndarray  # [S, len(schema.step)] float32
+    node_features: np.ndarray  # [N, len(schema.node)] float64
+    graph_features: np.ndarray  # [G, len(schema.graph)] float64
+    step_features: np.ndarray  # [S, len(schema.step)] float64
     node_step: np.ndarray | None = None  # [N] int32: each node's time step, counted within the graph
     node_name: pa.Array | None = None  # [N] text, null for an added node; None names nodes by `node_row`
     graph_name: pa.Array | None = None  # [G] text; None names graphs by position
@@ -60,7 +60,7 @@ class Packed:
     @cached_property
     def edge_index(self) -> np.ndarray:
         """[2, E] int64, with nodes counted across all the graphs."""
-        shift = np.repeat(self.node_ptr[:-1], np.diff(self.edge_ptr))
+        shift = self.node_ptr[:-1].repeat(self.edge_ptr[1:] - self.edge_ptr[:-1])
         index = np.empty((2, len(self.source)), dtype=np.int64)
         np.add(self.source, shift, out=index[0])
         np.add(self.target, shift, out=index[1])
@@ -138,7 +138,7 @@ class Packed:
 def pointers(counts: Sequence[int] | np.ndarray) -> np.ndarray:
     """[len(counts) + 1] int64: where each run begins, then the total."""
     ptr = np.zeros(len(counts) + 1, dtype=np.int64)
-    np.cumsum(counts, out=ptr[1:])
+    np.add.accumulate(counts, dtype=np.int64, out=ptr[1:])  # It starts several times quicker than `cumsum`.
     return ptr
 
 

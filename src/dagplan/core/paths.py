@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagplan.core.jit import kernel
+from dagplan.core.jit import inlined, kernel
 from dagplan.core.packed import Packed
 from dagplan.core.recurrences import optimum
 
@@ -19,6 +19,24 @@ class Paths(NamedTuple):
     def graph(self) -> np.ndarray:
         """The graph of each of `edges`."""
         return np.repeat(np.arange(len(self.ptr) - 1), np.diff(self.ptr))
+
+    @property
+    def owner(self) -> np.ndarray:
+        """The graph of each path."""
+        return np.arange(len(self.ptr) - 1)
+
+    @property
+    def rank(self) -> np.ndarray:
+        return np.ones(len(self.ptr) - 1, dtype=np.int64)
+
+
+class Ranked(NamedTuple):
+    """One or more paths for each graph, graph by graph and best first: path p takes `edges[ptr[p]:ptr[p + 1]]`."""
+
+    ptr: np.ndarray  # [P + 1] int64
+    edges: np.ndarray  # int64, counted across all the graphs
+    owner: np.ndarray  # [P] the graph of each path
+    rank: np.ndarray  # [P] from 1 in each graph
 
 
 def follow(graphs: Packed, scores: np.ndarray) -> Paths:
@@ -38,32 +56,37 @@ def best_paths(graphs: Packed, reward: np.ndarray | None = None) -> Paths:
     return follow(graphs, reward + value[target])
 
 
-def path_rewards(graphs: Packed, paths: Paths) -> np.ndarray:
-    """[G] the undiscounted sum over each path's nodes and edges."""
-    collected = np.bincount(paths.graph, graphs.reward[paths.edges], minlength=len(graphs))
-    return graphs.node_reward[graphs.topology.roots] + collected
+def path_rewards(graphs: Packed, paths: Paths | Ranked) -> np.ndarray:
+    """[P] the undiscounted sum over each path's nodes and edges."""
+    starts = graphs.topology.roots[paths.owner]
+    return graphs.node_reward[starts] + _sums(paths.ptr, graphs.reward[paths.edges])
 
 
 class Visits(NamedTuple):
     """The paths in the user's terms: a row for each visited node of their own, without added roots or terminals."""
 
     graph: np.ndarray  # position of the graph
-    step: np.ndarray  # from 0 in each graph
+    step: np.ndarray  # from 0 in each path
     node: np.ndarray  # position of the node, counted across all the graphs
     edge: np.ndarray  # `edge_row` of the edge that led here; -1 at step 0
     reward: np.ndarray  # what this step adds
+    path: np.ndarray  # position of the path
 
 
-def visited(graphs: Packed, paths: Paths) -> Visits:
+def visited(graphs: Packed, paths: Paths | Ranked) -> Visits:
     _, target, roots = graphs.topology
-    firsts = paths.ptr[:-1]
-    node = np.insert(target[paths.edges], firsts, roots)
-    own = graphs.node_row[node] >= 0
-    graph = np.insert(paths.graph, firsts, np.arange(len(graphs)))[own]
-    edge = np.insert(graphs.edge_row[paths.edges], firsts, -1)[own]
-    reward = np.insert(graphs.reward[paths.edges], firsts, graphs.node_reward[roots])[own]
-    step = np.arange(len(graph)) - np.flatnonzero(edge < 0)[graph]
-    return Visits(graph, step, node[own], edge, reward)
+    arrays = (target, roots, graphs.node_row, graphs.edge_row, graphs.node_reward, graphs.reward)
+    return Visits(*_walk(*arrays, paths.ptr, paths.edges, paths.owner))
+
+
+@inlined
+def best_edge(offsets: np.ndarray, scores: np.ndarray, u: int) -> int:
+    """The out-edge of u with the highest score, the first among equals."""
+    best = offsets[u]
+    for e in range(best + 1, offsets[u + 1]):
+        if scores[e] > scores[best]:
+            best = e
+    return best
 
 
 @kernel
@@ -75,12 +98,58 @@ def _follow(
     count = 0
     for g, u in enumerate(roots):
         while offsets[u] < offsets[u + 1] and count < len(edges):
-            best = offsets[u]
-            for e in range(best + 1, offsets[u + 1]):
-                if scores[e] > scores[best]:
-                    best = e
-            edges[count] = best
+            edges[count] = best_edge(offsets, scores, u)
+            u = target[edges[count]]
             count += 1
-            u = target[best]
         ptr[g + 1] = count
     return ptr, edges[:count].copy()
+
+
+@kernel
+def _sums(ptr: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """[P] the sum of each run of `values`, some of which may be empty."""
+    sums = np.zeros(len(ptr) - 1)
+    for run in range(len(sums)):
+        sums[run] = values[ptr[run] : ptr[run + 1]].sum()
+    return sums
+
+
+@kernel
+def _walk(
+    target: np.ndarray,
+    roots: np.ndarray,
+    node_row: np.ndarray,
+    edge_row: np.ndarray,
+    node_reward: np.ndarray,
+    step_reward: np.ndarray,
+    ptr: np.ndarray,
+    edges: np.ndarray,
+    owner: np.ndarray,
+) -> tuple[np.ndarray, ...]:
+    """The fields of `Visits`."""
+    most = len(owner) + len(edges)
+    graph = np.empty(most, dtype=np.int64)
+    step = np.empty(most, dtype=np.int64)
+    node = np.empty(most, dtype=np.int64)
+    edge = np.empty(most, dtype=np.int32)
+    reward = np.empty(most)
+    path = np.empty(most, dtype=np.int64)
+    count = 0
+    for p, g in enumerate(owner):
+        first = count
+        if node_row[roots[g]] >= 0:
+            node[count] = roots[g]
+            edge[count] = -1
+            reward[count] = node_reward[roots[g]]
+            count += 1
+        for e in edges[ptr[p] : ptr[p + 1]]:
+            if node_row[target[e]] >= 0:
+                node[count] = target[e]
+                edge[count] = edge_row[e]
+                reward[count] = step_reward[e]
+                count += 1
+        for at in range(first, count):
+            graph[at] = g
+            step[at] = at - first
+            path[at] = p
+    return graph[:count], step[:count], node[:count], edge[:count], reward[:count], path[:count]

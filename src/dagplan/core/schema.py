@@ -1,10 +1,12 @@
 """What the feature columns of a set of graphs are called, and what they hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 LEVELS = ("edge", "node", "graph", "step")
 SPLITS = ("train", "val", "test")
+MAX_CATEGORIES = 10_000  # labels in one column
+FEW_LABELS = 20  # Up to this many are categories even if no label repeats.
 # How people mark a node as a start or an end, or as neither.
 MARKS = {
     **dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y", "x"), 1),
@@ -16,15 +18,17 @@ Sense = Literal["reward", "cost"]
 
 @dataclass(frozen=True)
 class Column:
-    """One feature column. Its values are float32, NaN where missing; a category is its position in `categories`.
+    """One feature column. Its values are float64, NaN where missing; a category is its position in `categories`.
 
     A `raw` column is a task's own, in the data's units, for its planner, its baselines and its drawings. No network
     takes it as an input, since such a level drifts out of the range that was seen in training.
+    An `optional` column is one that only some graphs had, so in a graph that lacks it, it is missing and no fault.
     """
 
     name: str
     categories: tuple[str, ...] | None = None
     raw: bool = False
+    optional: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True)

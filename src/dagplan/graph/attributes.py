@@ -1,6 +1,5 @@
 """Reading tensors and PyG attributes into raw arrays."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ ATTRIBUTES = (
     *("name", "node_name", "edge_attr", "x", "graph_attr", "edge_columns", "node_columns", "graph_columns"),
 )
 BY_NODE = ("x", "node_reward", "node_cost", "node_name")  # the attributes whose length is the number of nodes
+SEVERAL = "This is a Batch of several graphs, where one is expected. Take them apart with to_data_list()."
 
 Attributes = Mapping[str, Any]
 
@@ -37,6 +37,14 @@ def array(values: Any) -> np.ndarray:
 def as_list(values: Any) -> list[Any]:
     """Python's own objects, also from a tensor or an array."""
     return values.tolist() if hasattr(values, "tolist") else list(values)
+
+
+def without_features(given: Attributes) -> dict[str, Any]:
+    dropped = {*FEATURES.values(), *(f"{level}_columns" for level in FEATURES)}
+    kept = {key: value for key, value in given.items() if key not in dropped}
+    if "x" in given:
+        kept.setdefault("num_nodes", len(given["x"]))
+    return kept
 
 
 def raw_graphs(graphs: Sequence[Attributes], *, strict: bool = False) -> RawGraphs:
@@ -63,12 +71,15 @@ def raw_graphs(graphs: Sequence[Attributes], *, strict: bool = False) -> RawGrap
 
 def _read(given: Attributes) -> tuple[Schema, dict[str, Any]]:
     """One graph's schema, and its other fields of `RawGraphs`."""
+    if "ptr" in given and "batch" in given and len(given["ptr"]) > 2:
+        raise InputError(SEVERAL)
     edge_index = _edge_index(given)
     nodes = _node_count(given, edge_index)
     rows = {"edge": edge_index.shape[1], "node": nodes, "graph": 1}
     check_size("The graph", nodes, rows["edge"])
     fields = {"node_counts": [nodes], "edge_counts": [rows["edge"]], "source": edge_index[0], "target": edge_index[1]}
 
+    given = _place_bare_rewards(given, rows)
     sense = _sense(given)
     for level in ("edge", "node"):
         values = _table(given, f"{level}_{sense}", rows[level])
@@ -84,8 +95,7 @@ def _read(given: Attributes) -> tuple[Schema, dict[str, Any]]:
         columns[level] = _columns(given, level, values.shape[1])
 
     marks = {key: _marks(given, key, nodes) for key in ("start", "end")}
-    if "start" not in given and "end" not in given:
-        _settle_lone_nodes(edge_index, marks, declared=any(key in given for key in (*BY_NODE, "num_nodes")))
+    _rule_out_lone_nodes(edge_index, marks["start"], marks["end"])
     return Schema(**columns, sense=sense), fields | marks
 
 
@@ -136,20 +146,47 @@ def _columns(given: Attributes, level: str, width: int) -> tuple[Column, ...]:
     return columns
 
 
-def _settle_lone_nodes(edge_index: np.ndarray, marks: dict[str, np.ndarray], declared: bool) -> None:
-    """By default a node with no edges is a start and an end, and so a whole path, which is seldom meant."""
-    linked = np.zeros(len(marks["start"]), dtype=bool)
-    if not edge_index.size or edge_index.dtype.kind not in "iu" or not len(linked):
+def _rule_out_lone_nodes(edge_index: np.ndarray, start: np.ndarray, end: np.ndarray) -> None:
+    """Change the marks so that a node with no edges is on no path, unless it is stated to be a start and an end.
+
+    By default it would be both, and so a whole path, which beats every real one that has a cost.
+    """
+    if len(start) < 2:
         return
-    linked.put(edge_index, True, mode="clip")  # Edges that are out of range are refused later.
+    leaves = np.zeros(len(start), dtype=bool)
+    entered = np.zeros(len(start), dtype=bool)
+    leaves.put(edge_index[0], True, mode="clip")  # Edges that are out of range are refused later.
+    entered.put(edge_index[1], True, mode="clip")
+    linked = leaves | entered
     if linked.all():
         return
-    if declared:
-        lone = "A node with no edges counts as a path by itself. Remove it, or give the graph's start and end."
-        return warnings.warn(lone, stacklevel=1)
-    for key, ends in (("start", edge_index[1]), ("end", edge_index[0])):  # It is only a gap in the numbering.
-        marks[key][:] = linked
-        marks[key].put(ends, 0, mode="clip")
+    lone = ~linked & ~((start > 0) & (end > 0))
+    if lone.all():
+        raise InputError(f"The graph has {len(start):,} nodes and no edges.")
+    if start[0] < 0:
+        start[:] = ~entered & ~lone
+    if end[0] < 0:
+        end[:] = ~leaves & ~lone
+
+
+def _place_bare_rewards(given: Attributes, rows: Mapping[str, int]) -> Attributes:
+    """Take a `Data`'s `reward` or `cost` for the edges' or the nodes'.
+
+    PyG's `from_networkx` keeps that name, except that the edges' becomes `edge_cost` if the nodes have one too.
+    """
+    placed = dict(given)
+    for sense in ("reward", "cost"):
+        if sense not in given:
+            continue
+        size = array(given[sense]).size
+        levels = [level for level in ("edge", "node") if f"{level}_{sense}" not in given and rows[level] == size]
+        if len(levels) == 2:
+            raise InputError(
+                f"{sense} could belong to the {size} edges or the {size} nodes. Name it edge_{sense} or node_{sense}."
+            )
+        if levels:
+            placed[f"{levels[0]}_{sense}"] = given[sense]
+    return placed
 
 
 def _table(given: Attributes, key: str, rows: int) -> np.ndarray:
@@ -172,9 +209,11 @@ def _marks(given: Attributes, key: str, nodes: int) -> np.ndarray:
     if key not in given:
         return np.full(nodes, -1, dtype=np.int8)
     chosen = array(given[key]).reshape(-1)
+    if len(chosen) == nodes > 2 and np.isin(chosen, (0, 1)).all():  # They cannot be distinct positions.
+        chosen = chosen.astype(bool)
     if chosen.dtype == bool:
         fits = len(chosen) == nodes
-    else:  # Repeats give away a mask of 0s and 1s, which would read as nodes 0 and 1.
+    else:
         fits = chosen.dtype.kind in "iu" and len(np.unique(chosen[(chosen >= 0) & (chosen < nodes)])) == len(chosen)
     if not fits:
         raise InputError(f"{key} must be a mask of {nodes} booleans, or distinct node positions below {nodes}.")

@@ -16,7 +16,7 @@ from dagplan.core.schema import Column
 LOW_BITS = 2**32 - 1  # Products of 32-bit numbers are vectorised.
 RESHAPED = (
     "This DAG's nodes or edges have changed since it was built, so its rewards and its topological order no longer fit "
-    "them. Transform a PyG Data that holds the same attributes, and then convert it with dagplan.DAG.from_data."
+    "them. Change the graph first, keeping each reward with its edge or node, and then build a new dagplan.DAG."
 )
 
 

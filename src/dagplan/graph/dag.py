@@ -1,6 +1,6 @@
 """The `DAG` type, and how it converts to and from packed arrays."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,8 +16,9 @@ from dagplan.core.packed import FEATURE_TYPE, Packed, concatenate, pointers
 from dagplan.core.recurrences import Topology
 from dagplan.core.schema import LEVELS, Column, Schema
 from dagplan.graph.attributes import array, as_list, raw_graphs
+from dagplan.graph.cells import Survey
 from dagplan.graph.changes import RESHAPED, current_features, fingerprints, has_shape
-from dagplan.graph.from_networkx import networkx_attributes
+from dagplan.graph.from_networkx import read_network
 from dagplan.graph.pyg_batch import batch_of
 
 # The arrays that a DAG and `Packed` hold under one name, with the level that each has a row for.
@@ -59,12 +60,23 @@ class DAG(Data):
         return to_dag(pack(raw_graphs([data.to_dict()])))
 
     @classmethod
-    def from_networkx(cls, graph: Any, columns: Mapping[str, str] | None = None) -> "DAG":
+    def from_networkx(
+        cls,
+        graph: Any,
+        columns: Mapping[str, str] | None = None,
+        *,
+        features: Sequence[str] | None = None,
+        categorical: Sequence[str] = (),
+    ) -> "DAG":
         """From a `DiGraph` or `MultiDiGraph` whose attributes are named like the columns of the tables.
 
-        `columns` maps our names to yours, such as `{"cost": "weight"}`.
+        `columns` maps our names to yours, such as `{"cost": "weight"}`. `features` selects the feature attributes, and
+        `categorical` names those whose numbers are really labels.
         """
-        return cls(**networkx_attributes(graph, columns or {}, {}))
+        network = read_network(graph, columns or {}, {})
+        survey = Survey(features, categorical)
+        survey.add(network.cells)
+        return cls(**network.attributes(survey.schema()))
 
     @classmethod
     def from_dict(cls, mapping: dict[str, Any]) -> "DAG":
@@ -171,31 +183,38 @@ def arrays_of(dag: DAG) -> Rewarded:
     return Rewarded(edge_index, node_ptr, edge_reward, node_reward)
 
 
-def to_packed(dag: DAG, *, names: bool = True) -> Packed:
-    """A DAG or a batch as arrays on the CPU."""
+def to_packed(dag: DAG, *, names: bool = True, node_names: bool = True, features: bool = True) -> Packed:
+    """A DAG or a batch as arrays on the CPU. It is quicker without all names, the nodes' names or the features."""
     store = _attributes(dag)
     schema, *others = _for_each_graph(store, "schema")
     if any(other is not schema and other != schema for other in others):
-        return join(to_packed(part) for part in dag.to_data_list())
+        return join(to_packed(part, features=features) for part in dag.to_data_list())
 
     edge_index, node_ptr = _shape(store)
     topology = Topology.of(edge_index, node_ptr)
     edge_ptr = topology.offsets[node_ptr]
     step_ptr = pointers(array(store["steps"]))
-    source, target = (edge_index - np.repeat(node_ptr[:-1], np.diff(edge_ptr))).astype(np.int32)
+    local = edge_index - node_ptr[:-1].repeat(edge_ptr[1:] - edge_ptr[:-1])
+    source = local[0].astype(np.int32)
+    target = local[1].astype(np.int32)
     rows = {"edge": edge_ptr[-1], "node": node_ptr[-1], "graph": len(node_ptr) - 1, "step": step_ptr[-1]}
 
     fields: dict[str, Any] = {}
     for key, level in SHARED.items():
         if key in store:
             fields[key] = _rows(store, key, rows[level], level)
+    if not features:
+        schema = Schema(sense=schema.sense)
     for level in FEATURES:
+        if not features:
+            fields[f"{level}_features"] = np.zeros((rows[level], 0), dtype=FEATURE_TYPE)
+            continue
         fields[f"{level}_features"], columns = _features(store, level, rows[level], schema.columns(level))
         if columns != schema.columns(level):
             schema = replace(schema, **{level: columns})
     if names and "name" in store:
         fields["graph_name"] = _text(_for_each_graph(store, "name"))
-    if names and "node_name" in store:
+    if names and node_names and "node_name" in store:
         fields["node_name"] = _text(name for graph in _for_each_graph(store, "node_name") for name in graph)
     graphs = Packed(schema, node_ptr, edge_ptr, step_ptr, source, target, **fields)
     vars(graphs).update(edge_index=edge_index, topology=topology)  # Fills the cached properties.

@@ -1,69 +1,132 @@
 """Reading a networkx graph's attributes as the columns of tables."""
 
 from collections.abc import Mapping
-from numbers import Real
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from dagplan.core.conform import check_present
 from dagplan.core.errors import InputError, check_choice, listing
-from dagplan.core.schema import MARKS, Column
+from dagplan.core.schema import MARKS, Schema
 from dagplan.graph.attributes import FEATURES
+from dagplan.graph.cells import Cells, encode, number, plain
 
-NESTED = (tuple, list, dict, set, np.ndarray)  # attributes that are no features, such as a position
+Records = Mapping[str, list[Mapping[Any, Any]]]  # by level: the attributes of each edge, of each node, of the graph
 
 
-def networkx_attributes(graph: Any, columns: Mapping[str, str], aliases: Mapping[str, str]) -> dict[str, Any]:
-    """The `DAG` constructor's attributes for a networkx graph. Edges are counted in the order of `graph.edges`."""
+@dataclass(frozen=True)
+class Network:
+    """What a networkx graph holds. Edges are counted in the order of `graph.edges`."""
+
+    structure: dict[str, Any]  # the `DAG` constructor's arguments, but for the features
+    cells: Cells
+    split: Any = None
+
+    def attributes(self, schema: Schema) -> dict[str, Any]:
+        """The `DAG` constructor's arguments, with the columns of `schema` as features."""
+        given = dict(self.structure)
+        rows = {"edge": given["edge_index"].shape[1], "node": len(given["node_name"]), "graph": 1}
+        for level, key in FEATURES.items():
+            columns = schema.columns(level)
+            if not columns:
+                continue
+            check_present(level, list(self.cells[level]), columns)
+            by_name = {name.lower(): cells for name, cells in self.cells[level].items()}
+            absent = [None] * rows[level]
+            given[key] = np.array([encode(by_name.get(column.name.lower(), absent), column) for column in columns]).T
+            given[f"{level}_columns"] = columns
+        return given
+
+
+def is_networkx(source: Any) -> bool:
+    return hasattr(type(source), "is_multigraph")
+
+
+def read_network(
+    graph: Any, columns: Mapping[str, str], aliases: Mapping[str, str], wanted: Schema | None = None
+) -> Network:
+    """`columns` and `aliases` map our names to the graph's. Features that `wanted` lacks are not read."""
     if not graph.is_directed():
         raise InputError("The networkx graph must be directed: a DiGraph or a MultiDiGraph.")
-    position = {node: i for i, node in enumerate(graph)}
-    edges = list(graph.edges(data=True))
-    given: dict[str, Any] = {"node_name": list(graph), "name": graph.name or None}
-    given["edge_index"] = np.array([[position[edge[side]] for edge in edges] for side in (0, 1)], dtype=np.int64)
-    records = {
+    position = {node: at for at, node in enumerate(graph)}
+    edges = [*graph.edges(data=True)]  # `list` would first count them, which is as slow.
+    sources = [position[source] for source, _, _ in edges]
+    targets = [position[target] for _, target, _ in edges]
+    structure = {"edge_index": np.array([sources, targets], dtype=np.int64), "node_name": list(graph)}
+    if graph.name:
+        structure["name"] = graph.name
+    records: Records = {
         "edge": [data for _, _, data in edges],
         "node": [data for _, data in graph.nodes(data=True)],
-        "graph": [{key: value for key, value in graph.graph.items() if key not in ("name", "split")}],
+        "graph": [{key: value for key, value in graph.graph.items() if key != "name"}],
     }
-    present = {key for rows in records.values() for row in rows for key in row}
+
+    cells: Cells = {level: {} for level in records}
+    stated: dict[str, set[Any]] = {"graph": set(), "split": set()}
+    for level, key, name in _names(records, columns, aliases):
+        word = name.lower()
+        values = [row.get(key) for row in records[level]]
+        if word in ("reward", "cost"):
+            if level != "graph":
+                structure[f"{level}_{word}"] = _rewards(level, key, values)
+        elif word in ("start", "end") and level == "node":
+            structure[word] = np.array([_mark(name, value) for value in values])
+        elif word in stated:
+            stated[word].update(plain(value) for value in values)
+        elif wanted is None or any(column.name.lower() == word for column in wanted.columns(level)):
+            cells[level][name] = values
+        else:
+            cells[level][name] = []  # Only its name is needed, for messages.
+    _only_value("graph", stated["graph"])
+    return Network(structure, cells, _only_value("split", stated["split"]))
+
+
+def _names(records: Records, columns: Mapping[str, str], aliases: Mapping[str, str]) -> list[tuple[str, Any, str]]:
+    """Each attribute's level, its key, and our name for it. One whose name is taken by a mapped one is left out."""
+    keys = {level: set().union(*rows) for level, rows in records.items()}
+    present = set().union(*keys.values())
     for theirs in columns.values():
         check_choice("attribute", theirs, map(str, present))
     ours = {theirs: name for name, theirs in {**aliases, **columns}.items() if theirs in present}
-    unread = {"split", "graph", *(name.lower() for name in ours.values())}
-    for level, rows in records.items():
-        features = {}
-        for key in sorted({key for row in rows for key in row}, key=str):
-            name, cells = str(ours.get(key, key)), [row.get(key) for row in rows]
-            if (key not in ours and name.lower() in unread) or any(isinstance(cell, NESTED) for cell in cells):
-                continue
-            if name.lower() in ("reward", "cost"):
-                if level != "graph":  # As in the tables, a node that states no reward has none.
-                    blank = 0.0 if level == "node" else np.nan
-                    given[f"{level}_{name.lower()}"] = [blank if cell is None else cell for cell in cells]
-            elif level == "node" and name.lower() in ("start", "end"):
-                given[name.lower()] = np.array([_mark(name, cell) for cell in cells])
-            else:
-                column, values = _feature(name, cells)
-                features[column] = values
-        if features:
-            given[f"{level}_columns"], given[FEATURES[level]] = list(features), np.array(list(features.values())).T
-    return given
+    taken = {name.lower() for name in ours.values()}
+    names = []
+    for level in records:
+        for key in sorted(keys[level], key=str):
+            if key in ours:
+                names.append((level, key, ours[key]))
+            elif str(key).lower() not in taken:
+                names.append((level, key, str(key)))
+    return names
 
 
-def _mark(name: str, cell: Any) -> bool:
-    word = "0" if cell is None or cell != cell else str(cell).strip().lower()
+def _rewards(level: str, key: Any, values: list[Any]) -> np.ndarray:
+    """As in the tables, a node that states no reward has none, and an edge must state one."""
+    if set(map(type, values)) <= {int, float}:
+        return np.array(values, dtype=np.float64)
+    blank = 0.0 if level == "node" else np.nan
+    rewards = []
+    for value in values:
+        reward = blank if value is None else number(plain(value))
+        if reward is None:
+            raise InputError(f"The {level} attribute {key!r} must hold numbers, not {value!r}.")
+        rewards.append(reward)
+    return np.array(rewards, dtype=np.float64)
+
+
+def _mark(name: str, value: Any) -> bool:
+    cell = plain(value)
+    word = "0" if cell is None else str(cell).lower()
     if word not in MARKS:
-        raise InputError(f"Node attribute {name!r} marks the {name}s, so it must be true or false, not {cell!r}.")
+        raise InputError(f"Node attribute {name!r} marks the {name}s, so it must be true or false, not {value!r}.")
     return bool(MARKS[word])
 
 
-def _feature(name: str, cells: list[Any]) -> tuple[Column, list[float]]:
-    present = [cell for cell in cells if cell is not None and not (isinstance(cell, float) and np.isnan(cell))]
-    if all(isinstance(cell, Real | np.bool_) for cell in present):
-        return Column(name), [np.nan if cell is None else float(cell) for cell in cells]
-    if not all(isinstance(cell, str) for cell in present):
-        kinds = listing(sorted({type(cell).__name__ for cell in present}))
-        raise InputError(f"Attribute {name!r} must hold all numbers or all text, but it holds: {kinds}.")
-    codes = {label: float(code) for code, label in enumerate(sorted(set(present)))}
-    return Column(name, tuple(codes)), [codes.get(cell, np.nan) for cell in cells]
+def _only_value(name: str, values: set[Any]) -> Any:
+    values.discard(None)
+    if len(values) > 1:
+        raise InputError(
+            f"This networkx graph holds several graphs, as its attribute {name!r} has the values "
+            f"{listing(sorted(values, key=str))}. Pass a list with one graph for each."
+        )
+    return next(iter(values), None)

@@ -106,10 +106,10 @@ def read_spec(header: Mapping[str, Any]) -> Spec:
         raise InputError(f"The checkpoint's description of its columns is damaged ({error}).") from None
 
 
-def _column(name: str, categories: list[str] | None, raw: bool) -> Column:
+def _column(name: str, categories: list[str] | None, raw: bool, optional: bool = False) -> Column:
     if categories is None:
-        return Column(name, raw=raw)
-    return Column(name, tuple(categories), raw)
+        return Column(name, raw=raw, optional=optional)
+    return Column(name, tuple(categories), raw, optional)
 
 
 def plain(value: Any) -> Any:

@@ -58,7 +58,7 @@ class Generated:
 def _packed(graphs: Any) -> Packed:
     if isinstance(graphs, Packed):
         return graphs
-    from dagplan.graph.sequences import Objects  # Only here, since it imports torch.
+    from dagplan.graph.objects import Objects  # Only here, since it imports torch.
 
     objects = Objects(graphs)
     return objects.take(np.arange(len(objects)))

@@ -12,7 +12,8 @@ from dagplan.core.schema import LEVELS, SPLITS, Schema
 from dagplan.core.sources import Dataset, Graphs, split_by
 from dagplan.core.spec import Spec
 from dagplan.core.view import Horizon, View
-from dagplan.graph.sequences import DAGs, Objects, is_table, refuse_mapping
+from dagplan.graph.objects import Objects, refuse_options
+from dagplan.graph.sequences import DAGs, is_table
 from dagplan.tables.read import read_tables
 from dagplan.tasks.base import BaseTask, Need
 
@@ -25,7 +26,7 @@ class Tables(BaseTask):
         path: An edges file, or a folder of tables.
         horizon: How many edges ahead a policy sees the columns that are not known: a whole number from 0, or all.
         known: Columns that are visible over the whole graph.
-        features: The feature columns to take from tables; by default, all.
+        features: The feature columns to take from tables or networkx graphs; by default, all.
         columns: Our column names mapped to yours, such as {source: from, cost: minutes}.
         categorical: Columns of numbers that are really labels.
         cache_dir: Where large tables are kept once prepared.
@@ -44,8 +45,6 @@ class Tables(BaseTask):
             raise InputError("Name your graphs with --data.path, or a task with --data.task or --config oass-routing.")
         if self.horizon is not None:
             View(self.horizon)
-        if not is_table(self.path) and (self.features is not None or self.categorical):
-            raise InputError("features and categorical apply to tables; these graphs bring their columns with them.")
 
     def settings(self) -> dict[str, Any]:
         """The model keeps the known columns in its view, and the mapping of names as its aliases."""
@@ -91,12 +90,16 @@ class Tables(BaseTask):
         """The graphs, each one's position in `SPLITS` if they state it, and notes for the user."""
         source: Any = self.path
         if isinstance(source, DAGs):
-            refuse_mapping(self.columns)
+            refuse_options(self.columns, self.features, self.categorical)
             return source.graphs, source.split, ()
-        if not is_table(source):
-            graphs, labels = Objects(source, self.columns, self._aliases(need)).survey()
-            return graphs, labels, ()
         like = _wanted_columns(need)
+        if not is_table(source):
+            options: dict[str, Any] = {"features": self.features, "categorical": self.categorical or ()}
+            if like is not None:
+                options = {"like": like}
+            objects = Objects(source, self.columns, self._aliases(need), **options)
+            graphs, labels = objects.survey()
+            return graphs, labels, objects.notes
         tables = read_tables(
             source,
             features=self.features if like is None else None,
