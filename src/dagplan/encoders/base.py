@@ -45,6 +45,7 @@ class Encoding(NamedTuple):
             total = self.loss
         if self.estimates is not None:
             targets = rewards[:, None].expand_as(self.estimates)
+            targets = targets.where(~targets.isnan(), self.estimates.detach())  # An unobserved reward teaches nothing.
             total = total + huber_loss(self.estimates, targets, reduction="sum")
         return total
 

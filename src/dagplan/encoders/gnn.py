@@ -72,7 +72,6 @@ class GNN(nn.Module):
         """Start at least squares. Corrections that were learned under another scaling would only mislead."""
         for weights in (*self.rewards.parameters(), *self.lookahead.correction.parameters()):
             nn.init.zeros_(weights)
-        examples = list(examples)
         self.linear.fit(examples)
         self.lookahead.prime(torch.cat([self.linear(seen)[:, 0] for seen, _ in examples]))
 

@@ -86,6 +86,7 @@ def write_spec(spec: Spec) -> dict[str, Any]:
         "view": {"horizon": spec.view.horizon, "known": list(spec.view.known)},
         "encoder": spec.encoder,
         "world": spec.world,
+        "coded": list(spec.coded),
         "aliases": plain(spec.aliases),
         "memory": {name: torch.tensor(values) for name, values in spec.memory.items()},
     }
@@ -101,6 +102,7 @@ def read_spec(header: Mapping[str, Any]) -> Spec:
             header["world"],
             {str(ours): str(theirs) for ours, theirs in header["aliases"].items()},
             {name: values.numpy(force=True) for name, values in header["memory"].items()},
+            tuple(header["coded"]),
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"The checkpoint's description of its columns is damaged ({error}).") from None

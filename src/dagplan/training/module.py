@@ -16,7 +16,7 @@ from dagplan.core.errors import InputError, check_choice, listing
 from dagplan.core.registry import METHODS
 from dagplan.core.spec import Spec
 from dagplan.data.base import DataModule
-from dagplan.encoders.observation import training_schema
+from dagplan.encoders.observer import training_schema
 from dagplan.evaluation.report import Report, Tally
 from dagplan.graph.dag import DAG, to_packed
 from dagplan.graph.solve import Path
@@ -223,7 +223,7 @@ class PolicyModule(L.LightningModule):
 
     def restore(self, spec: Spec) -> None:
         """Have a policy for `spec`, ready for its weights. One that fits is kept, since an optimiser may hold it."""
-        if self.spec is not None and (self.spec.schema, self.spec.view) == (spec.schema, spec.view):
+        if self.spec is not None and self.spec.has_networks_of(spec):
             self.policy.spec = spec
         else:
             self.policy = self._build(spec)

@@ -82,7 +82,6 @@ class DagModel(nn.Module):
         self.correction = nn.Sequential(nn.Linear(width, width), nn.SiLU(), zero_linear(width))
 
     def prime(self, examples: Examples) -> None:
-        examples = list(examples)
         self.linear.fit(examples)
         prime = getattr(self.encoder, "prime", None)
         if callable(prime):

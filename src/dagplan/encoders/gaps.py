@@ -1,0 +1,84 @@
+"""Filling a gap with what the rest of its row, and what is known around it, lead one to expect."""
+
+import numpy as np
+from torch import nn
+
+from dagplan.core.jit import kernel
+from dagplan.encoders.scaling import Fitted
+
+MOST_ROWS = 50_000  # to fit on
+MOST_TOGETHER = 64  # columns that inform each other; the work for a row grows with the cube of its gaps
+ODD_SCORE = 10.0  # standard deviations; a larger score counts for no more in fitting
+RIDGE = 1.0
+
+
+class GapFiller(nn.Module):
+    """A Gaussian model of k standardised columns, whose mean is linear in some context.
+
+    A gap gets its conditional mean. For a linear estimate of the reward, that is exactly the estimate of a regression
+    that never had the column.
+    """
+
+    def __init__(self, context: int, columns: int) -> None:
+        super().__init__()
+        self.weight = Fitted(np.zeros((context, columns)))
+        together = columns if columns <= MOST_TOGETHER else 0
+        self.precision = Fitted(np.eye(together))  # of the columns, given the context
+
+    def fit(self, context: np.ndarray, scores: np.ndarray, gaps: np.ndarray) -> None:
+        """From `context` [rows, *], and `scores` and their `gaps` [rows, k]."""
+        context = context.astype(np.float64)
+        scores = scores.astype(np.float64)
+        # An odd value would move the line for all the others.
+        ordinary = (np.abs(context) < ODD_SCORE).all(axis=1)[:, None] & (np.abs(scores) < ODD_SCORE)
+        usable = ordinary & ~gaps
+        gram = context.T @ context + RIDGE * np.eye(context.shape[1])
+        moments = context.T @ (scores * usable)
+        for k in range(scores.shape[1]):
+            left_out = context[~usable[:, k]]
+            self.weight.values[:, k] = np.linalg.solve(gram - left_out.T @ left_out, moments[:, k])
+        if len(self.precision.values):
+            self.precision.values = _precision((scores - context @ self.weight.values) * usable, usable)
+
+    def forward(self, context: np.ndarray, scores: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """`scores` with their gaps filled."""
+        mean = context @ self.weight.values
+        residual = np.where(gaps, 0.0, scores - mean)
+        if len(self.precision.values) > 1:
+            _condition(self.precision.values, gaps, residual)
+        return np.where(gaps, mean + residual, scores)
+
+
+def _precision(residual: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """Each covariance is taken over the rows that have both columns, so the whole must be made positive again."""
+    counts = present.T.astype(np.float64) @ present
+    covariance = residual.T @ residual / (counts + 10)
+    variances, axes = np.linalg.eigh(covariance)
+    least = max(1e-4, -2 * variances.min())
+    return axes / np.maximum(variances, least) @ axes.T
+
+
+@kernel
+def _condition(precision: np.ndarray, gaps: np.ndarray, residual: np.ndarray) -> None:
+    """In each row solve P[gaps, gaps] r[gaps] = -P[gaps, rest] r[rest], by elimination. `residual` is 0 in the gaps."""
+    columns = len(precision)
+    system = np.empty((columns, columns + 1))
+    for row in range(len(gaps)):
+        missing = np.flatnonzero(gaps[row])
+        count = len(missing)
+        if count == columns:
+            continue
+        for i in range(count):
+            for j in range(count):
+                system[i, j] = precision[missing[i], missing[j]]
+            system[i, count] = 0.0
+            for k in range(columns):
+                system[i, count] -= precision[missing[i], k] * residual[row, k]
+        for pivot in range(count):
+            for i in range(count):
+                if i != pivot:
+                    factor = system[i, pivot] / system[pivot, pivot]
+                    for j in range(pivot, count + 1):
+                        system[i, j] -= factor * system[pivot, j]
+        for i in range(count):
+            residual[row, missing[i]] = system[i, count] / system[i, i]
