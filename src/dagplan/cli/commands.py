@@ -55,6 +55,7 @@ class Command:
         self.folder, self.resumed = choose_folder(config)
         self.data = config.data()
         self.model = config.model(read_checkpoint(self.resumed) if self.resumed else None)
+        self.model.check_units = config["check_units"]
         self.trainer = build_trainer(
             config, self.folder, self._callbacks(), self.folder.path if self.folder else scratch
         )
@@ -149,6 +150,8 @@ class Command:
         why = "the last: nothing was validated"
         if watched and self.trainer.limit_val_batches:
             why = "the best on the validation split"
+            if self.saver.best_step == 0:
+                why = "the starting model: on the validation split no later one beat it by more than noise"
         self.say(f"Model: {self.saver.best}, from step {self.saver.best_step} ({why})")
         self.data.split = self.data.split or self.data.fairest_split()
         self.score("test", self.trainer.strategy.broadcast(self.saver.best))

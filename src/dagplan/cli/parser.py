@@ -48,6 +48,7 @@ class Parser:
         add("--pretrained", type=str | None, help="A zoo name or a checkpoint, whose model and settings to start from.")
         add("--freeze_encoder", type=bool, default=False, help="Fine-tune all but the encoder.")
         add("--refit_scaling", type=bool, default=False, help="Fine-tune on data in other units: scale to it again.")
+        add("--check_units", type=bool, default=True, help="Refuse columns in other units, or with other labels.")
         add("--ckpt_path", type=str | None, help="A checkpoint whose run to resume.")
         add("--run_dir", type=str | None, help="The run's folder. For fit, by default a new one under runs/.")
         add("--out", type=str | None, help="Where to write the paths (CSV or Parquet) or the metrics (JSON).")

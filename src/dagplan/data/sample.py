@@ -1,5 +1,8 @@
 """Samples of a split, and how many of its graphs make a given amount of work."""
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 
 from dagplan.core.conform import conform, union
@@ -31,6 +34,14 @@ def thinned(graphs: Graphs) -> Graphs:
         return graphs
     count = max(LEAST_WATCHED, graphs_within(graphs, WATCHED_EDGES))
     return Subset(graphs, _evenly_spaced(graphs, count))
+
+
+def in_even_chunks(graphs: Graphs) -> Iterator[Packed]:
+    """Every graph in order, in runs of about `SAMPLE_EDGES`, none of which is much shorter than the others."""
+    if len(graphs):
+        runs = math.ceil(len(graphs) / graphs_within(graphs, SAMPLE_EDGES))
+        for positions in np.array_split(np.arange(len(graphs)), runs):
+            yield graphs.take(positions)
 
 
 def graphs_within(graphs: Graphs, edges: int) -> int:

@@ -1,6 +1,6 @@
 """What a policy is: a plain module from graphs to a score for each edge."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,11 +12,13 @@ from dagplan.core.errors import InputError, listing
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, best_paths, follow, path_rewards
 from dagplan.core.spec import Spec
-from dagplan.encoders.observation import Observation, Observer
+from dagplan.encoders.observation import Observation
+from dagplan.encoders.observer import Observer
 from dagplan.encoders.regression import Examples, LinearRewards
 from dagplan.graph.attributes import array
 from dagplan.graph.dag import DAG, to_packed
 from dagplan.graph.solve import Path, choose_paths
+from dagplan.policy.units import UnitCheck
 
 
 class Policy(nn.Module):
@@ -25,7 +27,8 @@ class Policy(nn.Module):
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         self.spec = spec
-        self.observer = Observer(spec.schema, spec.view)
+        self.observer = Observer(spec)
+        self.units = UnitCheck(spec)
         self.baseline = LinearRewards(self.observer.layout)
 
     def scores(self, graphs: Packed) -> Tensor:
@@ -59,6 +62,23 @@ class Policy(nn.Module):
         rewards = torch.from_numpy(graphs.reward / self.reward_scale)
         return rewards.float().to(self.observer.reward_scale.device)
 
+    def for_training(self, batch: DAG) -> DAG:
+        """The batch with its odd rewards tamed. One closed road at 999999 would otherwise be the whole gradient."""
+        low, high = self.observer.usual_rewards.values
+        reward = array(batch.edge_reward) + array(batch.node_reward)[array(batch.edge_index[1])]
+        odd = (reward < low) | (reward > high)
+        if odd.any():
+            with torch.no_grad():
+                tamed = self.baseline.tamed(self.observe(to_packed(batch, names=False)), reward / self.reward_scale)
+            batch.edge_reward = batch.edge_reward + torch.from_numpy(np.where(odd, tamed * self.reward_scale - reward, 0))
+        return batch
+
+    def check_units(self, graphs: Packed, own_columns: Collection[str] | None = None) -> None:
+        """Raise `InputError` for a column of the user's that the model would misread."""
+        if own_columns is None:  # With no task to say which are its own, a time series is not judged.
+            own_columns = self.spec.schema.names if self.spec.schema.step else ()
+        self.units(graphs, own_columns)
+
     def estimates(self, graphs: Packed) -> np.ndarray:
         """[E, 3] the baselines' estimates of each edge's reward; see `LinearRewards`."""
         return array(self.baseline(self.observe(graphs)))
@@ -78,17 +98,32 @@ class Policy(nn.Module):
         return follow(graphs, scores)
 
     def plan(
-        self, dags: Any, *, columns: Mapping[str, str] | None = None, sample: bool = False, seed: int | None = None
+        self,
+        dags: Any,
+        *,
+        columns: Mapping[str, str] | None = None,
+        sample: bool = False,
+        seed: int | None = None,
+        check_units: bool = True,
     ) -> list[Path]:
         """A path through each of `dags`, which need no rewards and may be anything that `dagplan.solve` takes.
 
-        It takes the best-scored edge at each node or, with `sample`, draws one from the policy. `columns` maps our
-        names to yours; by default the mapping from training applies, wherever its columns are present.
+        Args:
+            columns: Our names mapped to yours. By default the mapping from training applies, where its columns are.
+            sample: Draw each edge from the policy, and do not take the best-scored one.
+            seed: For `sample`.
+            check_units: Refuse columns that are in other units than in training.
         """
         rng = np.random.default_rng(seed) if sample else None
         aliases = self.spec.aliases if columns is None else {}
+
+        def choose(graphs: Packed) -> Paths:
+            if check_units:
+                self.check_units(graphs)
+            return self.choose(graphs, rng)
+
         with self.deciding():
-            return choose_paths(dags, lambda graphs: self.choose(graphs, rng), columns, self.spec.schema, aliases)
+            return choose_paths(dags, choose, columns, self.spec.schema, aliases)
 
     def batch_scores(self, graphs: Packed, task: Any) -> dict[str, float]:
         """Means over a training batch, for the logs."""

@@ -68,7 +68,7 @@ def upgraded(checkpoint: Any, name: str) -> Checkpoint:
         for version in range(header["format_version"], FORMAT_VERSION):
             MIGRATIONS[version](checkpoint)
             header["format_version"] = version + 1
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise InputError(f"{name} is a damaged checkpoint ({error!r}).") from None
     return checkpoint
 
@@ -76,42 +76,6 @@ def upgraded(checkpoint: Any, name: str) -> Checkpoint:
 def check_resumable(checkpoint: Checkpoint) -> None:
     if "optimizer_states" not in checkpoint:
         raise InputError("This checkpoint holds a model and no run to resume. To fine-tune it, use --pretrained.")
-
-
-def write_spec(spec: Spec) -> dict[str, Any]:
-    """The part of the header that, with the hyperparameters, rebuilds the policy."""
-    return {
-        "sense": spec.schema.sense,
-        "columns": {level: [asdict(column) for column in spec.schema.columns(level)] for level in LEVELS},
-        "view": {"horizon": spec.view.horizon, "known": list(spec.view.known)},
-        "encoder": spec.encoder,
-        "world": spec.world,
-        "coded": list(spec.coded),
-        "aliases": plain(spec.aliases),
-        "memory": {name: torch.tensor(values) for name, values in spec.memory.items()},
-    }
-
-
-def read_spec(header: Mapping[str, Any]) -> Spec:
-    try:
-        columns = {level: tuple(_column(**entry) for entry in header["columns"][level]) for level in LEVELS}
-        return Spec(
-            Schema(**columns, sense=header["sense"]),
-            View(header["view"]["horizon"], tuple(header["view"]["known"])),
-            header["encoder"],
-            header["world"],
-            {str(ours): str(theirs) for ours, theirs in header["aliases"].items()},
-            {name: values.numpy(force=True) for name, values in header["memory"].items()},
-            tuple(header["coded"]),
-        )
-    except (KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"The checkpoint's description of its columns is damaged ({error}).") from None
-
-
-def _column(name: str, categories: list[str] | None, raw: bool, optional: bool = False) -> Column:
-    if categories is None:
-        return Column(name, raw=raw, optional=optional)
-    return Column(name, tuple(categories), raw, optional)
 
 
 def plain(value: Any) -> Any:

@@ -1,19 +1,19 @@
-"""Bringing checkpoints of earlier formats up to date. Each step describes files that exist, so it never changes."""
+"""Bringing checkpoints of earlier formats up to date. Each step is tested on files that its release wrote."""
 
 from collections.abc import Callable
 from typing import Any
 
+from dagplan.policy.header import read_spec
+from dagplan.policy.migrate_scaling import with_new_scaling
+
 
 def from_format_1(checkpoint: dict[str, Any]) -> None:
     """The networks moved into `policy`, and what had been told from column names is now stated."""
-    for key in ("state_dict", "current_model_state"):  # Weight averaging keeps the second.
-        if key in checkpoint:
-            checkpoint[key] = {f"policy.{name}": tensor for name, tensor in checkpoint[key].items()}
-
     header = checkpoint["dagplan"]
     header["model"] = header["model"].lower()
     header["familiar"] = header.pop("at_home", False)
     header["memory"] = {}
+    header["coded"] = []
     for columns in header["columns"].values():
         for column in columns:
             column["raw"] = bool(header["columns"]["step"]) and column["name"].startswith("raw ")
@@ -36,6 +36,11 @@ def from_format_1(checkpoint: dict[str, Any]) -> None:
     if "task" not in data:
         header["aliases"] = data.pop("columns", None) or {}
         data |= {"task": "tables", "horizon": header["view"]["horizon"]}
+
+    for key in ("state_dict", "current_model_state"):  # Weight averaging keeps the second.
+        if key in checkpoint:
+            state = with_new_scaling(checkpoint[key], read_spec(header))
+            checkpoint[key] = {f"policy.{name}": tensor for name, tensor in state.items()}
 
 
 MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: from_format_1}  # by the format that each one reads

@@ -13,16 +13,19 @@ from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
 from torch import Tensor
 
 from dagplan.core.errors import InputError, check_choice, listing
+from dagplan.core.packed import Packed
 from dagplan.core.registry import METHODS
 from dagplan.core.spec import Spec
 from dagplan.data.base import DataModule
+from dagplan.data.sample import in_even_chunks
 from dagplan.encoders.observer import training_schema
 from dagplan.evaluation.report import Report, Tally
 from dagplan.graph.dag import DAG, to_packed
 from dagplan.graph.solve import Path
-from dagplan.policy import adapting, finetuning
+from dagplan.policy import adapting
 from dagplan.policy import checkpoint as checkpoints
 from dagplan.policy.base import Policy
+from dagplan.policy.header import read_spec, write_spec
 from dagplan.training.clock import fully_validated
 from dagplan.training.distributed import gather
 from dagplan.training.storage import use_safe_storage
@@ -41,11 +44,14 @@ class PolicyModule(L.LightningModule):
         super().__init__()
         self.freeze_encoder = False  # whether `fit` leaves the encoder's weights as they are
         self.refit_scaling = False  # whether the next `fit` scales a trained model to its data again
+        self.check_units = True  # whether data in other units, or with other labels, is refused
         self.familiar = False  # whether it is being fine-tuned on the columns and the scaling that it knows
         self.changes: list[str] = []  # which columns fine-tuning kept, added and dropped
         self.adapted_to = ""  # the `version` of the data that it was last sized to
         self.report: Report | None = None  # from the latest validation or test
         self._tally = Tally()
+        self._checked: set[tuple[str, str]] = set()  # the (data's version, split) whose units are right
+        self._fitting = False
         self.register_state_dict_post_hook(_describe_policy)
         self.register_load_state_dict_pre_hook(_rebuild_policy)
 
@@ -62,13 +68,16 @@ class PolicyModule(L.LightningModule):
             raise InputError("This model is not trained yet. Fit it, or load one with dagplan.load_pretrained.")
         return self.policy
 
-    def forward(self, batch: DAG) -> Tensor:
+    def forward(self, batch: DAG | Packed) -> Tensor:
         """One logit for each column of `batch.edge_index`."""
-        return self.trained_policy(batch)
+        graphs = batch if isinstance(batch, Packed) else to_packed(batch, names=False)
+        if self.check_units and not self._fitting:
+            self.trained_policy.check_units(graphs)
+        return self.trained_policy(graphs)
 
     def plan(self, dags: Any, **options: Any) -> list[Path]:
         """A path through each of `dags`; see `Policy.plan`."""
-        return self.trained_policy.plan(dags, **options)
+        return self.trained_policy.plan(dags, **({"check_units": self.check_units} | options))
 
     def to_onnx(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise InputError("This policy plans in compiled sweeps over each graph, which ONNX cannot hold.")
@@ -91,11 +100,15 @@ class PolicyModule(L.LightningModule):
     def setup(self, stage: str) -> None:
         check_precision(self.trainer)
         use_safe_storage(self.trainer)
+        self._fitting = stage == "fit"
         if stage == "fit":
             self.adapt(self.data)
             self.train()
         elif self.spec is not None:  # Otherwise a checkpoint is about to bring the policy.
             self.open(self.data, getattr(stage, "value", stage))
+
+    def teardown(self, stage: str) -> None:
+        self._fitting = False
 
     def open(self, data: DataModule, stage: str) -> None:
         """Have `data` read what this model needs for `stage`, and check that they suit each other."""
@@ -104,11 +117,20 @@ class PolicyModule(L.LightningModule):
         if self.spec is not None and self.spec.world != data.task.world:
             raise InputError(f"The model was trained on a {self.spec.world}, and this task is a {data.task.world}.")
         data.open(stage, self.spec)
-        if stage != "fit" and self.spec is not None:
-            graphs = data.graphs(data.split_for(stage))
-            doubt = finetuning.far_column(self.policy.observer, graphs.take(np.arange(min(len(graphs), 16))))
-            if doubt:
-                rank_zero_warn(f"{doubt} If its units differ, the paths will be poor.")
+        if stage == "fit" or self.spec is None:
+            return
+        split = data.split_for(stage)
+        self._check_units(self.policy, data, split)
+        if stage != "predict" and split in ("val", "test"):
+            data.task.check_held_out(data.graphs(split), split, self.spec)
+
+    def _check_units(self, policy: Policy, data: DataModule, split: str) -> None:
+        own = data.task.own_columns(data.schema)
+        if not self.check_units or set(data.schema.names) <= set(own) or (data.version, split) in self._checked:
+            return
+        for graphs in in_even_chunks(data.graphs(split)):
+            policy.check_units(graphs, own)
+        self._checked.add((data.version, split))
 
     def adapt(self, data: DataModule) -> None:
         """Size and scale a new model to the training graphs, or carry a trained one over to them."""
@@ -122,8 +144,12 @@ class PolicyModule(L.LightningModule):
         if self.spec is None:
             adapted = adapting.new_policy(self._build, spec, sample)
         else:
-            adapted = adapting.carry_over(self.policy, self._build, spec, sample, self.refit_scaling)
+            own = data.task.own_columns(data.schema)
+            units = adapting.Units(self.refit_scaling, self.check_units, own, data.task.free_reward_unit)
+            adapted = adapting.carry_over(self.policy, self._build, spec, sample, units)
         check_unless_trusted(adapted.policy, data)
+        for split in ("val", "test"):  # Better now than after the training.
+            self._check_units(adapted.policy, data, split)
 
         self.policy, self.changes, self.familiar = adapted
         self.refit_scaling = False
@@ -205,12 +231,12 @@ class PolicyModule(L.LightningModule):
         header["freeze_encoder"] = self.freeze_encoder
         header["familiar"] = self.familiar
         header["data"] = checkpoints.plain(self.data.settings())
-        header |= checkpoints.write_spec(self.trained_policy.spec)
+        header |= write_spec(self.trained_policy.spec)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         header = checkpoints.upgraded(checkpoint, "The file")["dagplan"]
         self._check_method(header)
-        spec = checkpoints.read_spec(header)
+        spec = read_spec(header)
         stage = self.trainer.state.fn
         if stage == "fit":
             checkpoints.check_resumable(checkpoint)
@@ -253,7 +279,7 @@ class PolicyModule(L.LightningModule):
 
     @classmethod
     def from_checkpoint(
-        cls, checkpoint: dict[str, Any], *, freeze_encoder: bool = False, refit_scaling: bool = False, **overrides: Any
+        cls, checkpoint: dict[str, Any], *, freeze_encoder: bool = False, refit_scaling: bool = False, check_units: bool = True, **overrides: Any
     ) -> Self:
         cls._check_method(checkpoint["dagplan"])
         accepted = cls.option_names()
@@ -264,7 +290,8 @@ class PolicyModule(L.LightningModule):
         model = cls(**(stored | overrides))
         model.freeze_encoder = freeze_encoder
         model.refit_scaling = refit_scaling
-        model.restore(checkpoints.read_spec(checkpoint["dagplan"]))
+        model.check_units = check_units
+        model.restore(read_spec(checkpoint["dagplan"]))
         try:
             model.load_state_dict(checkpoint["state_dict"])
         except RuntimeError as error:
@@ -293,13 +320,15 @@ def check_precision(trainer: L.Trainer) -> None:
 
 
 def check_same_data(spec: Spec, data: DataModule) -> None:
-    """A run goes on with the view and the columns that it had."""
+    """A run goes on with the view, the columns and the held-out graphs that it had."""
     view = data.dataset.view
     if view is None or not spec.view.same(view):
         raise InputError(f"A run must resume with the view that it had ({spec.view}), not with {view}.")
     differing = {name.lower() for name in spec.schema.names} ^ {name.lower() for name in data.schema.names}
     if differing:
         raise InputError(f"A run must resume with its own columns, but these differ: {listing(sorted(differing))}.")
+    for split in ("val", "test"):
+        data.task.check_held_out(data.graphs(split), split, spec)
 
 
 # A state dict's metadata describes its policy, so that a module that has met no data can load it. That is how
@@ -308,9 +337,9 @@ def check_same_data(spec: Spec, data: DataModule) -> None:
 
 def _describe_policy(module: PolicyModule, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
     if module.spec is not None:
-        metadata["spec"] = checkpoints.write_spec(module.spec)
+        metadata["spec"] = write_spec(module.spec)
 
 
 def _rebuild_policy(module: PolicyModule, state: Any, prefix: str, metadata: dict[str, Any], *rest: Any) -> None:
     if "spec" in metadata:
-        module.restore(checkpoints.read_spec(metadata["spec"]))
+        module.restore(read_spec(metadata["spec"]))

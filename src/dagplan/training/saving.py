@@ -14,6 +14,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.nn.utils import parameters_to_vector
 
 from dagplan.core.errors import InputError
+from dagplan.evaluation.noise import beyond_noise
 from dagplan.evaluation.report import Report
 from dagplan.training.clock import fully_validated, is_dry_run, validate_the_start
 from dagplan.training.folder import run_of
@@ -23,8 +24,9 @@ from dagplan.training.signals import HeldSignals
 class RunCheckpoints(ModelCheckpoint):
     """Saves `last.ckpt` at every validation and every `every_seconds`, and `best.ckpt` at the least validation regret.
 
-    With no optimum the best has the most reward, and with no validation graphs it is the last. SIGTERM and Ctrl-C
-    finish the step, save, and exit non-zero. A folder that holds another run's checkpoints is refused.
+    The starting model stays the best until one beats it by more than noise. With no optimum the best has the most
+    reward, and with no validation graphs it is the last. SIGTERM and Ctrl-C finish the step, save, and exit non-zero.
+    A folder that holds another run's checkpoints is refused.
 
     It is a ModelCheckpoint so that `ckpt_path="best"` and `"last"` find its files, but does all its own saving.
 
@@ -46,6 +48,7 @@ class RunCheckpoints(ModelCheckpoint):
         self.record = dict(record or {})
         self.best_regret = math.inf
         self.best_step = 0
+        self._start: torch.Tensor | None = None  # [G] the starting model's `Report.evidence`
         self._run: str | None = None  # the id that tells this run's checkpoints from any other's
         self._saved_at = -math.inf
         self._saved_position = -1
@@ -59,11 +62,12 @@ class RunCheckpoints(ModelCheckpoint):
 
     def state_dict(self) -> dict[str, Any]:
         seconds = time.process_time() - self._cpu_start
-        return {"best_regret": self.best_regret, "best_step": self.best_step, "cpu_seconds": seconds}
+        return {"best_regret": self.best_regret, "best_step": self.best_step, "cpu_seconds": seconds, "start": self._start}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_regret = state_dict["best_regret"]
         self.best_step = state_dict["best_step"]
+        self._start = state_dict.get("start")
         self._cpu_start = time.process_time() - state_dict.get("cpu_seconds", 0.0)
 
     def on_save_checkpoint(self, trainer: L.Trainer, pl_module: Any, checkpoint: dict[str, Any]) -> None:
@@ -82,6 +86,7 @@ class RunCheckpoints(ModelCheckpoint):
             return
         if trainer.ckpt_path is None and trainer.global_step == 0:
             self._run = uuid.uuid4().hex
+            self._start = None
             self.best_regret = math.inf
         own = self.record.get("run", self._run)
         runs = [run_of(file) for file in (self.last, self.best) if file.exists()]
@@ -143,9 +148,18 @@ class RunCheckpoints(ModelCheckpoint):
     # Saving
 
     def _keep_if_best(self, trainer: L.Trainer, report: Report) -> None:
-        if report.shortfall <= self.best_regret:
+        if trainer.global_step == 0:
+            self._start = torch.from_numpy(report.evidence)
+        if report.shortfall <= self.best_regret and self._beats_the_start(report):
             self.best_regret = report.shortfall
             self._save_best(trainer)
+
+    def _beats_the_start(self, report: Report) -> bool:
+        """Once a checkpoint has, any better one does too."""
+        if self._start is None or self.best_regret == math.inf or self.best_step > 0:
+            return True
+        start = self._start.numpy()
+        return start.shape != report.evidence.shape or beyond_noise(report.evidence - start)
 
     def _save_best(self, trainer: L.Trainer) -> None:
         if is_dry_run(trainer):
