@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from dagplan.core.paths import best_paths, path_rewards
 from dagplan.core.schema import Column, Schema
-from dagplan.tables import assemble, labels, rows, typed
+from dagplan.tables import assemble, labels, parquet, rows, typed
 from dagplan.tables.read import read_tables
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -118,16 +118,17 @@ def test_any_spelling_of_a_text_file_gives_its_rows_back(table, order, data):
 
 @quick
 @given(edge_rows(), st.booleans(), st.integers(1, 9), st.integers(1, 60))
-def test_frames_and_parquet_give_their_rows_back_in_batches_of_any_size(table, parquet, batch, part):
+def test_frames_and_parquet_give_their_rows_back_in_batches_of_any_size(table, from_file, batch, part):
     frame = pd.DataFrame(table, columns=HEADER, index=np.arange(len(table))[::-1] ** 2)
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(typed, "BATCH_ROWS", batch),
+        mock.patch.object(parquet, "BATCH_ROWS", batch),
         mock.patch.object(assemble, "PART_CELLS", part),
         mock.patch.object(rows, "HELD_BYTES", 500),
     ):
         frame.to_parquet(Path(folder, "edges.parquet"))
-        graphs = read_tables(folder if parquet else frame, cache_dir=folder).graphs
+        graphs = read_tables(folder if from_file else frame, cache_dir=folder).graphs
     assert list(edges_of(graphs).items()) == list(expected(table).items())
 
 
@@ -229,7 +230,7 @@ def test_predicting_needs_neither_rewards_nor_splits(read):
 
 
 def test_notes_on_what_may_have_been_meant(read, tmp_path):
-    assert "{end: 'is_end'}" in read(CHAIN, "node,is_end\nb,1\n", features=()).notes[0]
+    assert "{cost: 'coast'}" in read(CHAIN, "node,coast\nb,1\n", features=()).notes[0]
     assert "Did not read the nodes table" in read_tables(tmp_path / "edges.csv").notes[0]
 
 

@@ -27,7 +27,7 @@ FAULTS = [
     ({"edges.csv.gz": gzip.compress(LONG)[:-8] + bytes(8)}, {}, "edges.csv.gz cannot be read"),
     ({"edges.parquet": CHAIN}, {}, "edges.parquet cannot be read"),
     ({"edges.csv": CHAIN, "edges.tsv": CHAIN}, {}, "has both edges.csv and edges.tsv"),
-    ({"edges.csv": CHAIN, "nodes.xlsx": "x"}, {}, "nodes.xlsx: save the table as"),
+    ({"edges.csv": CHAIN, "nodes.xlsx": "x"}, {}, "nodes.xlsx cannot be read"),
     ({"links.csv": CHAIN}, {}, "has no edges file"),
     (HEAD + "a,b,1\nb,c,2,5\n", {}, "line 3: 4 cells, where the header has 3"),
     (HEAD + "a,b,1,\nb,c,2,5\n", {}, "line 3: 4 cells, where the header has 3"),

@@ -16,10 +16,11 @@ from dagplan.core.schema import MARKS, SPLITS, Schema, Sense
 from dagplan.tables.cells import Numbers, Survey, read_splits, read_words
 from dagplan.tables.features import Features
 from dagplan.tables.labels import Labels
-from dagplan.tables.layout import LEVEL, Header, Options
+from dagplan.tables.layout import LEVEL, Header, Options, column_key
 from dagplan.tables.nodes import Nodes, SharedNodes, number_nodes, row_of_each, spread
 from dagplan.tables.rows import Rows, hold, merge_by_graph, quoted, read_rows, sort_by_graph
 from dagplan.tables.source import open_tables
+from dagplan.tables.twins import check_node_twins, find_twins
 
 PART_CELLS = 2_000_000  # of the edges table in one run of graphs
 
@@ -32,6 +33,7 @@ class Assembly:
     def __init__(self, source: Any, options: Options, scratch: Path) -> None:
         self.notes: list[str] = []
         self._options = options
+        self._twins_noted = False
         self._headers = open_tables(source, options, self.notes)
         self._graphs = Labels() if "graph" in self._headers["edges"].roles else None
         self._edge_counts = np.zeros(1, dtype=np.int64)
@@ -44,18 +46,30 @@ class Assembly:
             self._read_nodes(scratch)
         if "graphs" in self._headers:
             self._read_graphs(scratch)
+        self._check_graph_twins()
         self._rewards: dict[str, Numbers] = {}
         sense = self._unless_optional(self._settle_rewards, "rewards")
         self.split = self._unless_optional(self._read_split, "splits") if options.splits else None
-        self._features = {
-            table: Features(rows, self._headers[table].features, self.notes) for table, rows in self._rows.items()
-        }
+        self._features = {}
+        for table, rows in self._rows.items():
+            shared = table == "nodes" and self._shared is not None
+            self._features[table] = Features(rows, self._headers[table].features, self.notes, shared)
         columns: dict[str, Any] = {LEVEL[table]: features.columns for table, features in self._features.items()}
         self.schema = Schema(**columns, sense=sense)
 
     def __len__(self) -> int:
         """The number of graphs."""
         return len(self._edge_counts)
+
+    @property
+    def stands_for(self) -> dict[str, list[str]]:
+        """The features that came of each column of vectors or of dates, by its key."""
+        dates: dict[str, list[str]] = {
+            column_key(name): [] for features in self._features.values() for name in features.left_out
+        }
+        taken = set(self.schema.names)
+        vectors = [item for header in self._headers.values() for item in header.vectors.items()]
+        return dates | {key: names for key, names in vectors if taken.issuperset(names)}
 
     def _unless_optional(self, settle: Callable[[], T], what: str) -> T | None:
         """Predicting needs neither rewards nor splits, so there a fault in them is only a note."""
@@ -107,6 +121,9 @@ class Assembly:
         header = self._headers["nodes"]
         for batch in self._batches(header):
             graph = self._graph_of(batch, header, add=False)
+            if self._options.where:  # The other graphs' edges were left out.
+                batch = replace(batch, table=batch.table.filter(graph >= 0))
+                graph = graph[graph >= 0]
             batch.refuse(graph < 0, header.roles.get("graph", 0), "is not a graph of the edges table")
             yield sort_by_graph(batch, graph, self._graphs)
 
@@ -124,7 +141,7 @@ class Assembly:
         rows = hold(self._batches(header), scratch)
         graph = self._graph_of(rows, header, add=False)
         unknown = graph < 0
-        if unknown.any():
+        if unknown.any() and not self._options.where:
             if len(np.unique(graph)) <= len(self):  # With a graph that has no row, it may be a misspelling.
                 rows.refuse(unknown, header.roles["graph"], "is not a graph of the edges table")
             self.notes.append(f"{header.sheet.title}: ignored {unknown.sum():,} rows whose graph has no edges.")
@@ -132,6 +149,18 @@ class Assembly:
         rows = sort_by_graph(known, graph[~unknown], self._graphs)
         self._rows["graphs"] = rows
         self._graph_rows = row_of_each(rows, header.roles["graph"], rows.graph, len(self))
+
+    def _check_graph_twins(self) -> None:
+        """Refuse a graph that two spellings of its name would cut in two."""
+        if self._graphs is None:
+            return
+        twins = find_twins(self._graphs.texts)
+        if "graphs" in self._rows:
+            twins = twins[(self._graph_rows[twins] < 0).any(axis=1)]
+        if len(twins):
+            title = self._headers["edges"].sheet.title
+            fix = "Spell them alike or, if they are two graphs, list both in the graphs table."
+            raise InputError(f"{title}: {' and '.join(map(self._title, twins[0]))} look like one. {fix}")
 
     def _settle_rewards(self) -> Sense | None:
         readers = {}
@@ -201,11 +230,16 @@ class Assembly:
             raw.edge_reward = _read_rewards(edges, self._rewards["edges"], header)
         if "graphs" in self._rows:
             raw.graph_features = self._features["graphs"](_taken(self._rows["graphs"], self._graph_rows[graphs]))
+        found = np.full(len(nodes.names), -1)
         if self._shared is not None:
             present, found = self._shared.find(nodes.names)
             self._describe_nodes(raw, _taken(self._rows["nodes"], present), found)
         elif node_rows is not None:
-            self._describe_own_nodes(raw, node_rows, nodes, [graph for _, graph in columns])
+            found = self._describe_own_nodes(raw, node_rows, nodes, [graph for _, graph in columns])
+        twins = check_node_twins(raw, nodes.names, found >= 0)
+        if twins is not None and not self._twins_noted:
+            self.notes.append(f"{edges.sheet.title}: {twins}")
+            self._twins_noted = True
         return raw
 
     def _describe_nodes(self, raw: RawGraphs, rows: Rows, found: np.ndarray) -> None:
@@ -219,11 +253,13 @@ class Assembly:
                 marks = read_words(rows, header.roles[role], MARKS, "1 or 0, true or false, yes or no")
                 setattr(raw, role, spread(marks, found, -1))
 
-    def _describe_own_nodes(self, raw: RawGraphs, rows: Rows, nodes: Nodes, graphs: list[np.ndarray]) -> None:
+    def _describe_own_nodes(self, raw: RawGraphs, rows: Rows, nodes: Nodes, graphs: list[np.ndarray]) -> np.ndarray:
+        """Describe the nodes by a table with a graph column, and return each node's row of it, or -1."""
         column = self._headers["nodes"].roles["node"]
         ptr = pointers(nodes.counts)
         source, target, listed = (number + ptr[graph] for number, graph in zip(nodes.numbers, graphs, strict=True))
-        self._describe_nodes(raw, rows, row_of_each(rows, column, listed, ptr[-1]))
+        found = row_of_each(rows, column, listed, ptr[-1])
+        self._describe_nodes(raw, rows, found)
         alone = np.ones(ptr[-1], dtype=bool)
         alone[source] = False
         alone[target] = False
@@ -232,6 +268,7 @@ class Assembly:
         meant = (np.minimum(start, end) == 1) | (np.maximum(start, end) == 0)
         fix = "Correct or remove the row, or mark it both start and end if it is a path by itself"
         rows.refuse(alone[listed] & ~meant, column, f"is in no edge. {fix}")
+        return found
 
 
 def _record_splits(split: np.ndarray, rows: Rows, column: int) -> None:

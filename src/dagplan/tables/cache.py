@@ -10,7 +10,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,26 @@ from dagplan.core.errors import InputError, printable
 from dagplan.core.packed import FIELDS, Packed
 from dagplan.core.schema import LEVELS, Column, Schema
 from dagplan.tables.assemble import Assembly
+from dagplan.tables.layout import column_key
+from dagplan.tables.sheet import data_files
 from dagplan.tables.text import text_array, text_buffers
 
-_FORMAT = 2  # raise it when the files, or the reading of any table, change
+_FORMAT = 3  # raise it when the files, or the reading of any table, change
 _VERSIONS_KEPT = 3  # of one source under different options, which other jobs may be using
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    graphs: Packed  # in order of first appearance in the edges table
+    split: np.ndarray | None  # [G] int8, an index into `SPLITS`; None with no split column
+    notes: tuple[str, ...]  # lines for the user, such as the columns that were ignored and why
+    stands_for: Mapping[str, list[str]]  # the features that came of each column of vectors or of dates
+
+    def feature_names(self, columns: Iterable[str] | str) -> list[str]:
+        """The features that came of these columns: each number of a vector, and none of a date."""
+        if isinstance(columns, str):
+            columns = [columns]
+        return [name for column in columns for name in self.stands_for.get(column_key(column), [column])]
 
 
 class MappedGraphs(Packed):
@@ -43,14 +59,12 @@ def cache_root(cache_dir: str | os.PathLike[str] | None) -> Path:
     return Path(root).expanduser().resolve()
 
 
-def cached(
-    files: Mapping[str, Path], options: object, root: Path, assemble: Callable[[], Assembly]
-) -> tuple[Packed, np.ndarray | None, list[str]]:
+def cached(files: Mapping[str, Path], options: object, root: Path, assemble: Callable[[], Assembly]) -> Tables:
     """The graphs, splits and notes of these files under these options, prepared now unless they already are."""
     from filelock import FileLock  # Only here, for the start-up time.
 
     home = root / _hash(str(files["edges"].resolve()))
-    contents = _hash([_FORMAT, *((table, _file_hash(file)) for table, file in files.items())])
+    contents = _hash([_FORMAT, *((table, _contents(path)) for table, path in files.items())])
     folder = home / f"{contents}-{_hash(options)}"
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / "lock"):
@@ -78,6 +92,11 @@ def _prune(folder: Path, contents: str) -> None:
 
 def _hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:20]
+
+
+def _contents(path: Path) -> list[tuple[str, str]]:
+    """The hash of a file, or of each part of a folder with its name, which may hold a column's value."""
+    return [(str(file.relative_to(path)), _file_hash(file)) for file in data_files(path)]
 
 
 def _file_hash(path: Path) -> str:
@@ -125,11 +144,16 @@ def _save(assembly: Assembly, folder: Path) -> None:
         for file in files.values():
             file.flush()
             os.fsync(file.fileno())
-    contents = {"arrays": arrays, "schema": asdict(assembly.schema), "notes": assembly.notes}
+    contents = {
+        "arrays": arrays,
+        "schema": asdict(assembly.schema),
+        "notes": assembly.notes,
+        "stands_for": assembly.stands_for,
+    }
     (folder / "contents.json").write_text(json.dumps(contents))
 
 
-def _load(folder: Path) -> tuple[Packed, np.ndarray | None, list[str]]:
+def _load(folder: Path) -> Tables:
     contents = json.loads((folder / "contents.json").read_text())
     arrays: dict[str, Any] = {name: _mapped(folder / name, **kind) for name, kind in contents["arrays"].items()}
     own_nodes = np.concatenate([np.packbits(rows >= 0, bitorder="little") for rows in _blocks(arrays["node_row"])])
@@ -141,7 +165,9 @@ def _load(folder: Path) -> tuple[Packed, np.ndarray | None, list[str]]:
     split = arrays.pop("split", None)
     graphs = MappedGraphs(Schema(**columns, sense=stored["sense"]), **arrays)
     graphs.__dict__["folder"] = folder
-    return graphs, None if split is None else np.array(split), contents["notes"]
+    if split is not None:
+        split = np.array(split)
+    return Tables(graphs, split, tuple(contents["notes"]), contents["stands_for"])
 
 
 def _mapped(file: Path, dtype: str, shape: list[int]) -> np.ndarray:
@@ -162,6 +188,6 @@ def _blocks(values: np.ndarray, size: int = 1 << 22) -> Iterable[np.ndarray]:
 
 def _graphs(folder: Path) -> Packed:
     try:
-        return _load(folder)[0]
+        return _load(folder).graphs
     except FileNotFoundError:
         raise InputError(f"The cached graphs in {printable(folder)} are gone. Did their source change?") from None

@@ -37,7 +37,7 @@ class _Spellings(NamedTuple):
     def of(cells: pa.Array) -> "_Spellings":
         encoded = cells.fill_null("nan").dictionary_encode()
         texts = pc.utf8_lower(encoded.dictionary)
-        missing = np.asarray(pc.is_in(texts, pa.array(_MISSING, TEXT)))
+        missing = is_missing(texts)
         if not matches(texts, r"^[\d.,e+-]*\d$|^nan$").all():
             for pattern, replacement in _RESPELLINGS:
                 texts = pc.replace_substring_regex(texts, pattern, replacement)
@@ -58,6 +58,11 @@ class _Spellings(NamedTuple):
     @property
     def words(self) -> np.ndarray:
         return ~(self.missing | self.fits["."] | self.fits[","])
+
+
+def is_missing(texts: pa.Array) -> np.ndarray:
+    """Which of these texts, in lower case, stand for a missing value."""
+    return np.asarray(pc.is_in(texts, pa.array(_MISSING, TEXT)))
 
 
 def _plain_numbers(cells: pa.Array) -> np.ndarray | None:

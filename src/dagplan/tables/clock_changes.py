@@ -9,6 +9,8 @@ import numpy as np
 
 from dagplan.tables.stamps import EPOCH, HOUR
 
+_NIGHT = (2, 1, 3, 0, 23)  # the hours at which clocks are changed
+
 
 @cache
 def _zones() -> list[ZoneInfo]:
@@ -26,6 +28,13 @@ def _changes(hour: int) -> Counter[str]:
         if first != second:
             changes["repeated" if first < second else "skipped"] += 1
     return changes
+
+
+def changed_hour(midnight: int, change: str) -> int | None:
+    """The hour of this day that is "repeated", or "skipped", in the most zones. None if it has none in any."""
+    zones = {hour: _changes(midnight // HOUR + hour)[change] for hour in _NIGHT}
+    hour = max(zones, key=zones.__getitem__)
+    return hour if zones[hour] else None
 
 
 def second_pass(wall: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Whether each feature column holds numbers or categories, settled from the whole column."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +11,17 @@ import pyarrow.compute as pc
 from dagplan.core.errors import InputError
 from dagplan.core.schema import Column
 from dagplan.tables.cells import Survey, read_words
+from dagplan.tables.dates import read_hours, time_kind
 from dagplan.tables.layout import Feature
 from dagplan.tables.nodes import spread
 from dagplan.tables.rows import Rows, quoted
-from dagplan.tables.text import TEXT, normalised
+from dagplan.tables.text import TEXT, matches, normalised
 
 MAX_CATEGORIES = 10_000
 _FEW_LABELS = 20  # up to this many are categories even if no label repeats
+_CLOCK_ROWS = 1000
+_DATES = "which holds dates, and those to come will be new (give the weekday or season as a column of its own)"
+_MOMENTS = "which holds dates, and those to come will be new (list it in `features` to use its time of day)"
 _TRUTH = {"false": 0, "true": 1}
 
 
@@ -25,27 +30,36 @@ class _Settled:
     column: Column
     position: int
     read: Callable[[Rows], np.ndarray]
+    remark: str | None = None  # for the user, where the reading is not plain
 
 
 class Features:
-    """The feature columns of one table. Adds to `notes` the ones that it leaves out."""
+    """The feature columns of one table. Adds to `notes` the ones that it leaves out.
 
-    def __init__(self, rows: Rows, wanted: Sequence[Feature], notes: list[str]) -> None:
+    With `shared`, each row serves many graphs, so that a label in a single row is still seen again and again.
+    """
+
+    def __init__(self, rows: Rows, wanted: Sequence[Feature], notes: list[str], shared: bool = False) -> None:
         self._settled = []
+        self.left_out: list[str] = []  # the names of the columns of dates
         for feature in wanted:
-            settled = _settle(rows, feature)
+            settled = _settle_time(rows, feature) or _settle(rows, feature, shared)
             if isinstance(settled, str):
                 notes.append(f"{rows.sheet.title}: ignored column {quoted(feature.name)}, {settled}.")
-            else:
-                self._settled.append(settled)
+                if settled in (_DATES, _MOMENTS):
+                    self.left_out.append(feature.name)
+                continue
+            self._settled.append(settled)
+            if settled.remark is not None:
+                notes.append(f"{rows.sheet.title}: column {quoted(feature.name)} {settled.remark}.")
 
     @property
     def columns(self) -> tuple[Column, ...]:
         return tuple(settled.column for settled in self._settled)
 
     def __call__(self, rows: Rows) -> np.ndarray:
-        """[len(rows), len(self.columns)] float32."""
-        values = np.empty((len(rows), len(self._settled)), dtype=np.float32)
+        """[len(rows), len(self.columns)] float64."""
+        values = np.empty((len(rows), len(self._settled)), dtype=np.float64)
         for i, settled in enumerate(self._settled):
             column = settled.read(rows)
             rows.refuse(np.abs(column) > np.finfo(np.float32).max, settled.position, "is infinite or past 3e38")
@@ -53,11 +67,30 @@ class Features:
         return values
 
 
-def _settle(rows: Rows, feature: Feature) -> _Settled | str:
+def _settle_time(rows: Rows, feature: Feature) -> _Settled | str | None:
+    """How to read a column of dates or times, or why it is left out. None for any other column."""
+    if feature.trained_as == "categories":
+        return None
+    kind = time_kind(rows, feature.position)
+    if kind is None:
+        return None
+    hours = _Settled(Column(feature.name), feature.position, partial(read_hours, column=feature.position))
+    if feature.trained_as == "numbers":
+        # The model may have dates such as 20230508 as numbers. Dates with no time at all are refused as words.
+        has_clock = matches(rows.text(feature.position)[:_CLOCK_ROWS], ":").any()
+        return hours if kind != "date" or has_clock else None
+    if kind == "date":
+        return _DATES
+    if kind == "moment" and not feature.named:
+        return _MOMENTS
+    return replace(hours, remark="is read as the time of day, in hours")
+
+
+def _settle(rows: Rows, feature: Feature, shared: bool) -> _Settled | str:
     """How to read the column, or why it is left out."""
     position = feature.position
     if feature.kind == "categories":
-        return _settle_text(rows, feature, _labels(rows, position))
+        return _settle_text(rows, feature, _labels(rows, position), shared)
     survey = Survey(rows, position)
     if not (survey.words or survey.numbers or feature.named):
         return "which is empty"
@@ -66,19 +99,20 @@ def _settle(rows: Rows, feature: Feature) -> _Settled | str:
         if {label.lower() for label in labels} <= set(_TRUTH):
             return _Settled(Column(feature.name), position, lambda part: _truth(part, position))
         if feature.kind is None:
-            return _settle_text(rows, feature, labels)
+            return _settle_text(rows, feature, labels, shared)
     advice = ", as the model needs" if feature.kind else ". Correct it, or list the column in `categorical`"
     return _Settled(Column(feature.name), position, survey.as_numbers(advice))
 
 
-def _settle_text(rows: Rows, feature: Feature, labels: list[str]) -> _Settled | str:
+def _settle_text(rows: Rows, feature: Feature, labels: list[str], shared: bool) -> _Settled | str:
     if len(labels) > MAX_CATEGORIES:
         reason = f"which has more than {MAX_CATEGORIES:,} different labels"
         if feature.named:
             raise InputError(f"{rows.sheet.title}: cannot take column {quoted(feature.name)}, {reason}.")
         return reason
     filled = len(rows) - rows[feature.position].null_count
-    if not feature.named and len(labels) > max(_FEW_LABELS, filled / 2):
+    most = 0.9 * filled if shared else filled / 2
+    if not feature.named and len(labels) > max(_FEW_LABELS, most):
         return "which has a different text in most rows (list it in `categorical` to keep it)"
     return _categories(feature, pa.array(labels, TEXT))
 
@@ -90,7 +124,7 @@ def _categories(feature: Feature, spellings: pa.Array) -> _Settled:
 
     def read(rows: Rows) -> np.ndarray:
         spelling = pc.index_in(rows.text(feature.position), spellings).fill_null(-1).to_numpy()
-        return spread(codes.astype(np.float32), spelling, np.nan)
+        return spread(codes.astype(np.float64), spelling, np.nan)
 
     return _Settled(Column(feature.name, tuple(labels)), feature.position, read)
 

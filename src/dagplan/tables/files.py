@@ -1,53 +1,103 @@
 """Which file holds each table of a source."""
 
 import os
+import re
 from pathlib import Path
 
 from dagplan.core.errors import InputError, listing, printable
-from dagplan.tables.sheet import SUFFIXES
+from dagplan.tables.sheet import SUFFIXES, WORKBOOKS, is_parquet_folder
 
 TABLES = ("edges", "nodes", "graphs")
+_CODEC = re.compile(r"\.(snappy|gz|gzip|zstd|zst|lz4|brotli)(?=\.parquet$)")
+_DATA_SUFFIXES = {
+    *("csv", "tsv", "tab", "txt", "parquet", "pq", "feather", "arrow", "json", "jsonl"),
+    *("xlsx", "xlsm", "xls", "ods", "gz", "bz2", "xz", "zst", "zip"),
+}
+# The words of a file's name that suggest a table: the plural anywhere, or the singular by itself.
+_LOOKALIKES = {
+    "nodes": re.compile(r"\b(nodes|vertices|node ?(list|table|data|attributes|features|costs?))\b|^(node|vertex)$"),
+    "graphs": re.compile(r"^graphs\b|\bgraphs$|^graph$"),
+}
 
 
 def table_name(path: Path) -> str | None:
-    """The table that a file of this name is taken for in a folder."""
-    stem, dot, suffix = path.name.lower().partition(".")
-    if stem in TABLES and dot + suffix in SUFFIXES:
+    """The table that a file or Parquet folder of this name is taken for in a folder."""
+    stem, dot, suffix = _CODEC.sub("", path.name.lower()).partition(".")
+    if stem in TABLES and (dot + suffix in SUFFIXES or (not dot and is_parquet_folder(path))):
         return stem
     return None
 
 
 def find_files(path: str | os.PathLike[str]) -> dict[str, Path]:
-    """The file of each table of an edges file or a folder."""
+    """The file of each table of an edges file, a workbook or a folder."""
     path = Path(path).expanduser()
     if not path.exists():
         raise InputError(f"{printable(path)} does not exist.")
-    if not path.is_dir():
-        return {"edges": path}
-    files: dict[str, Path] = {}
-    for file in sorted(path.iterdir()):
-        table = table_name(file)
-        if table in files:
-            raise InputError(f"{printable(path)} has both {files[table].name} and {file.name}. Keep one of them.")
-        if table is not None:
-            files[table] = file
-    for file in sorted(path.iterdir()):
-        stem, _, suffix = file.name.lower().partition(".")
-        if stem in TABLES and stem not in files and suffix in ("xlsx", "xls", "ods", "txt"):
-            raise InputError(f"{printable(file)}: save the table as {stem}.csv, .tsv or .parquet.")
+    files = _tables_in(path) if path.is_dir() else {"edges": path}
     if "edges" not in files:
+        if is_parquet_folder(path):
+            return {"edges": path}
         raise InputError(f"{printable(path)} has no edges file: {listing(['edges' + end for end in SUFFIXES])}.")
+    if files["edges"].suffix.lower() in WORKBOOKS:
+        from dagplan.tables.workbook import worksheet_names  # Only here, for the start-up time.
+
+        worksheets = {name.strip().lower() for name in worksheet_names(files["edges"])}
+        files = {table: files["edges"] for table in TABLES if table in worksheets} | files
+    if path.is_dir():
+        for file, table in _lookalikes(path).items():
+            if table not in files:
+                fix = f"Name it {table}.csv, .tsv, .parquet or .xlsx to have it read, or move it out of the folder."
+                raise InputError(f"{printable(file)} looks like the {table} table, and would not be read. {fix}")
     return files
 
 
-def unread_files(path: str | os.PathLike[str]) -> list[str]:
-    """A note on each table that stands by and is not read."""
+def _tables_in(folder: Path) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for file in sorted(folder.iterdir()):
+        table = table_name(file)
+        if table is None:
+            continue
+        other = files.setdefault(table, file)
+        # A workbook beside a file is taken for what that file was saved from.
+        if other != file and other.suffix.lower() in WORKBOOKS:
+            files[table] = file
+        elif other != file and file.suffix.lower() not in WORKBOOKS:
+            raise InputError(f"{printable(folder)} has both {other.name} and {file.name}. Keep one of them.")
+    return files
+
+
+def resembled_table(path: Path) -> str | None:
+    """The table, other than edges, that a file's name suggests, as `nodes (1).csv` does."""
+    name = path.name.lower()
+    if path.is_dir():
+        return name if name in _LOOKALIKES and any(path.glob("part*")) else None
+    if name.startswith((".", "~$")) or name.rpartition(".")[2] not in _DATA_SUFFIXES:
+        return None
+    words = " ".join(word for word in re.findall("[a-z]+", name) if word not in _DATA_SUFFIXES)
+    if "edges" in words:
+        return None
+    return next((table for table, pattern in _LOOKALIKES.items() if pattern.search(words)), None)
+
+
+def _lookalikes(folder: Path) -> dict[Path, str]:
+    """The files that are, or may be meant as, one of the tables."""
+    tables = {file: table_name(file) or resembled_table(file) for file in sorted(folder.iterdir())}
+    return {file: table for file, table in tables.items() if table is not None}
+
+
+def unread_files(path: str | os.PathLike[str], files: dict[str, Path]) -> list[str]:
+    """A note on each file that stands by those of a source, and may be meant as one of its tables."""
     path = Path(path).expanduser()
-    if not path.is_file() or table_name(path) != "edges":
+    if path != files["edges"]:
+        unread = {file: table for file, table in _lookalikes(path).items() if file not in files.values()}
+        return [
+            f"Did not read {printable(file)}: {files[table].name} is the {table} table."
+            for file, table in unread.items()
+        ]
+    if not path.name.lower().startswith("edges"):
         return []
-    beside = {table_name(file) for file in path.parent.iterdir()}
+    beside = set(_lookalikes(path.parent).values()) - set(files)
     return [
         f"Did not read the {table} table beside {printable(path)}: name the folder for that."
-        for table in ("nodes", "graphs")
-        if table in beside
+        for table in sorted(beside)
     ]

@@ -10,6 +10,7 @@ from dagplan.core.packed import pointers
 from dagplan.tables.labels import Labels
 from dagplan.tables.rows import Rows
 from dagplan.tables.text import normalised
+from dagplan.tables.twins import folded
 
 
 class Nodes(NamedTuple):
@@ -57,11 +58,16 @@ class SharedNodes:
         node = self._labels.number(normalised(rows.names(column).combine_chunks()), add=True)
         row_of_each(rows, column, node, len(self._labels))
         self._used = np.zeros(len(rows), dtype=bool)
+        self._spellings = Labels()
+        self._spelling = self._spellings.number(folded(self._labels.texts), add=True)  # of each row
+        self._sought = np.zeros(len(self._spellings), dtype=bool)  # by a node that found no row
 
     def find(self, names: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """The rows that describe any of these nodes, and for each node its position among those rows, or -1."""
         found = self._labels.number(normalised(names), add=False)
         listed = found >= 0
+        near = self._spellings.number(folded(names.filter(~listed)), add=False)
+        self._sought[near[near >= 0]] = True
         rows, positions = np.unique(found[listed], return_inverse=True)
         found[listed] = positions
         self._used[rows] = True
@@ -74,6 +80,8 @@ class SharedNodes:
         fault = self._rows.fault(int(self._used.argmin()), self._column, "is in no edge")
         if not self._used.any():
             raise InputError(f"{fault} Nor is any other node of this table.")
+        misspelt = ~self._used & self._sought[self._spelling]
+        self._rows.refuse(misspelt, self._column, "is in no edge, but the edges have it in another spelling")
         notes.append(f"Ignored {np.count_nonzero(~self._used):,} rows of nodes. The first: {fault}")
 
 

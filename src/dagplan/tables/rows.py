@@ -2,20 +2,25 @@
 
 import mmap
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from dagplan.core.errors import InputError, listing, printable
+from dagplan.core.errors import InputError, listing, printable, suggestion
 from dagplan.tables.labels import Labels
 from dagplan.tables.sheet import Sheet
-from dagplan.tables.text import TEXT, as_text
+from dagplan.tables.text import TEXT, as_text, normalised, spelt
 
 HELD_BYTES = 512 << 20  # of one table in memory; a larger one goes to a temporary file
+_SUGGESTED = 1000  # values of a column, among which to look for one that was misspelt
+
+Where = Mapping[str, Any]  # from a column's name to the value, or a list of the values, of the rows to keep
 
 
 @dataclass(frozen=True)
@@ -78,19 +83,61 @@ def quoted_names(sheet: Sheet, columns: Iterable[int]) -> str:
     return listing([quoted(sheet.names[column]) for column in columns])
 
 
+def wanted_texts(where: Where | None) -> dict[str, tuple[str, ...]]:
+    """The option `where`, with the values for each column as text."""
+    if not isinstance(where or {}, Mapping):
+        raise InputError(f"where must map columns to values, such as {{Zone: NORTH}}, not {quoted(where)}.")
+    texts = {}
+    for name, wanted in (where or {}).items():
+        values = wanted if isinstance(wanted, list | tuple) else [wanted]
+        texts[str(name)] = tuple(spelt(value).strip() for value in values)
+    return texts
+
+
 def read_rows(sheet: Sheet, columns: Iterable[int], ids: Sequence[int] = ()) -> Iterator[Rows]:
     """These columns of a sheet, a batch at a time. A sheet with no rows gives one empty batch."""
-    columns = sorted(set(columns))
+    columns = sorted({*columns, *sheet.where})
     names = [*map(str, columns), "row"]
     done = 0
+    kept = 0
     for cells in sheet.batches(columns):
         count = len(cells[0])
-        if count:
-            yield Rows(sheet, pa.table([*cells, np.arange(done, done + count)], names=names), ids=ids)
+        table = pa.table([*cells, np.arange(done, done + count)], names=names)
+        for column, wanted in sheet.where.items():
+            table = table.filter(_is_wanted(table[str(column)].combine_chunks(), wanted))
+        if len(table):
+            yield Rows(sheet, table, ids=ids)
         done += count
+        kept += len(table)
+    if done and not kept:
+        raise _no_row_wanted(sheet)
     if not done:
         cells = [pa.array([], TEXT) for _ in columns]
         yield Rows(sheet, pa.table([*cells, np.arange(0)], names=names), ids=ids)
+
+
+def _is_wanted(cells: pa.Array, wanted: Sequence[str]) -> pa.Array:
+    """Which cells are among the texts, in any letter case."""
+    encoded = as_text(cells).fill_null("").dictionary_encode()
+    spellings = pc.replace_substring_regex(normalised(encoded.dictionary), r"^(-?\d+)\.0$", r"\1")
+    choices = pc.utf8_lower(normalised(pa.array(wanted, TEXT)))
+    found = pc.or_(pc.is_in(pc.utf8_lower(encoded.dictionary), choices), pc.is_in(pc.utf8_lower(spellings), choices))
+    return found.take(encoded.indices)
+
+
+def _no_row_wanted(sheet: Sheet) -> InputError:
+    for column, wanted in sheet.where.items():
+        present: dict[str, None] = {}
+        for (cells,) in sheet.batches([column]):
+            if _is_wanted(cells, wanted).true_count:
+                break
+            if len(present) < _SUGGESTED:
+                present.update(dict.fromkeys(as_text(cells).drop_null().unique()[:_SUGGESTED].to_pylist()))
+        else:
+            values = listing([quoted(text) for text in wanted])
+            advice = suggestion("".join(wanted[:1]), present)
+            return InputError(f"{sheet.title}: no row has {values} in column {quoted(sheet.names[column])}. {advice}")
+    return InputError(f"{sheet.title}: no row has all the values that the option where asks for.")
 
 
 def hold(batches: Iterator[Rows], scratch: Path | None = None) -> Rows:

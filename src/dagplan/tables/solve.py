@@ -12,6 +12,7 @@ from dagplan.tables.assemble import Assembly
 from dagplan.tables.cache import cache_root
 from dagplan.tables.layout import Options
 from dagplan.tables.read import disk_faults
+from dagplan.tables.rows import Where, wanted_texts
 from dagplan.tables.write import PathLike, check_output, check_table_name, paths_table, write_tables
 
 
@@ -28,6 +29,9 @@ def solve_file(
     out: PathLike | None = None,
     columns: Mapping[str, str] | None = None,
     cache_dir: PathLike | None = None,
+    *,
+    encoding: str | None = None,
+    where: Where | None = None,
 ) -> Solved:
     """Write the best path of every graph to `out`, or print them.
 
@@ -35,7 +39,9 @@ def solve_file(
     while they are sorted.
     """
     root = cache_root(cache_dir)
-    options = Options(features=(), columns=dict(columns or {}), splits=False)
+    options = Options(
+        features=(), columns=dict(columns or {}), splits=False, encoding=encoding, where=wanted_texts(where)
+    )
     check_output(out, [path])
     if out is not None:
         check_table_name(out)

@@ -5,12 +5,16 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from dagplan.core.errors import InputError, check_choice, listing, printable, suggestion
 from dagplan.core.schema import Schema
 from dagplan.tables.files import TABLES, find_files, unread_files
 from dagplan.tables.layout import ALL_ROLES, LEVEL, REQUIRED, SENSES, Header, Options, column_key
+from dagplan.tables.merged import check_one_graph
 from dagplan.tables.rows import quoted
 from dagplan.tables.sheet import Sheet, open_sheet
 
@@ -18,15 +22,17 @@ from dagplan.tables.sheet import Sheet, open_sheet
 def open_tables(source: Any, options: Options, notes: list[str]) -> dict[str, Header]:
     """Open the tables of a source and settle their columns. Adds to `notes` what it leaves out."""
     if isinstance(source, str | os.PathLike):
-        sheets = _open_files(source, options)
-        notes += unread_files(source)
+        files = find_files(source)
+        sheets = _open_files(files, options)
+        notes += unread_files(source, files)
     else:
         sheets = _open_frames(source)
-    present = {column_key(name) for sheet in sheets.values() for name in sheet.names}
-    aliases = {ours: theirs for ours, theirs in options.aliases.items() if column_key(theirs) in present}
-    options = replace(options, columns={**aliases, **options.columns})
+    for sheet in sheets.values():
+        notes += sheet.notes
+    options = _settled(options, sheets)
     headers = {table: Header(table, sheet, options, notes) for table, sheet in sheets.items()}
 
+    _check_where(headers["edges"].sheet, options)
     _check_mapping(headers, options)
     _check_roles(headers, options)
     if options.like is None:
@@ -37,12 +43,35 @@ def open_tables(source: Any, options: Options, notes: list[str]) -> dict[str, He
         _check_like(headers, options.like)
         for header in headers.values():
             header.match_features(options.like)
+    if "graph" not in headers["edges"].roles and "graph" not in options.absent:
+        features = options.feature_keys | {column_key(name) for name in options.categorical}
+        check_one_graph(headers["edges"], features, notes)
     return headers
 
 
-def _open_files(path: str | os.PathLike[str], options: Options) -> dict[str, Sheet]:
+def _settled(options: Options, sheets: dict[str, Sheet]) -> Options:
+    """The options with the aliases that apply among `columns`, and the roles that are mapped to nothing in `absent`."""
+    present = {"", *(column_key(name) for sheet in sheets.values() for name in sheet.names)}
+    aliases = {ours: theirs for ours, theirs in options.aliases.items() if column_key(theirs or "") in present}
+    columns = {**aliases, **options.columns}
+    absent = {ours for ours, theirs in columns.items() if not theirs and column_key(ours) in ALL_ROLES}
+    mapped = {ours: theirs for ours, theirs in columns.items() if ours not in absent}
+    return replace(options, columns=mapped, absent=frozenset(map(column_key, absent)))
+
+
+def _check_where(edges: Sheet, options: Options) -> None:
+    for name in options.where:
+        if column_key(name) not in map(column_key, edges.names):
+            advice = suggestion(name, filter(None, edges.names))
+            raise InputError(f"{edges.title} has no column {quoted(name)}, which the option where names. {advice}")
+
+
+def _open_files(files: dict[str, Path], options: Options) -> dict[str, Sheet]:
     columns = {**options.aliases, **options.columns}
-    return {table: open_sheet(file, partial(_is_header, table, columns)) for table, file in find_files(path).items()}
+    return {
+        table: open_sheet(file, partial(_is_header, table, columns), options.encoding, worksheet=table)
+        for table, file in files.items()
+    }
 
 
 def _open_frames(source: Any) -> dict[str, Sheet]:
@@ -52,7 +81,8 @@ def _open_frames(source: Any) -> dict[str, Sheet]:
     frames = {table: frame for table, frame in given.items() if frame is not None}
     for table, frame in frames.items():
         check_choice("table", table, TABLES)
-        if not hasattr(frame, "reset_index") or not hasattr(frame, "columns"):
+        is_pandas = hasattr(frame, "reset_index") and hasattr(frame, "columns")
+        if not is_pandas and not isinstance(frame, pa.Table):
             raise InputError(f"Expected a path or a pandas frame of {table}, not {type(frame).__name__}.")
     if "edges" not in frames:
         raise InputError("The tables must include 'edges'.")
@@ -86,12 +116,14 @@ def _check_mapping(headers: dict[str, Header], options: Options) -> None:
 
 def _check_roles(headers: dict[str, Header], options: Options) -> None:
     edges = headers["edges"]
+    # With no reward at all, a column such as `costs` gets the plainer message.
+    has_ids = all(role in edges.roles for role in REQUIRED["edges"])
+    if has_ids and options.rewards == "required" and not any(header.sense for header in headers.values()):
+        raise edges.lacks("cost", "reward or cost")
     for header in headers.values():
         header.check_roles(options)
         if "graph" in header.roles and "graph" not in edges.roles:
             raise InputError(f"{header.sheet.title} has a graph column, but {edges.lacks('graph')}")
-    if options.rewards == "required" and not any(header.sense for header in headers.values()):
-        raise edges.lacks("cost", "reward or cost")
 
 
 def _check_features(headers: dict[str, Header], names: Sequence[str]) -> None:

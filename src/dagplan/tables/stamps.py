@@ -88,6 +88,24 @@ def parse_times(texts: pa.Array, date_format: str | None = None) -> Times:
         return counted
 
 
+def are_dates(texts: pa.Array) -> np.ndarray:
+    """[len(texts)] bool: which texts are dates, with or without a time of day, in any order of day and month."""
+    parts = _cut(texts)
+    dates = parts.field("date").fill_null("").dictionary_encode()
+    # Short numbers joined by dots, commas or spaces are more often versions or lists.
+    plausible = ~matches(dates.dictionary, r"^\d\.\d+\.\d\d?$|^\d+\.\d\.\d\d?$|^\d+[, ]+\d+[, ]")
+    valid = np.array([_is_date(text) for text in dates.dictionary.to_pylist()], dtype=bool)
+    return np.asarray(parts.is_valid()) & (plausible & valid)[dates.indices.to_numpy()]
+
+
+def _is_date(text: str) -> bool:
+    for order in _ORDERS:
+        with suppress(ValueError, OverflowError):
+            _date(text, order)
+            return True
+    return False
+
+
 def _each(texts: pa.Array, read: Callable[[str], int], problem: str = _UNKNOWN) -> np.ndarray:
     """[len(texts)] int64: `read` of every text, called once for each distinct one. Refuses the first that fails."""
     encoded = texts.dictionary_encode()
@@ -132,15 +150,15 @@ def _formatted(texts: pa.Array, date_format: str) -> Times:
 
 
 def _counted(texts: pa.Array) -> Times | None:
-    """Unix times in any unit from seconds to nanoseconds, or a spreadsheet's count of days."""
+    """Unix times, whose size shows the unit of each from seconds to nanoseconds, or a spreadsheet's count of days."""
     if not matches(texts, r"^\d+(\.\d+)?$").all():
         return None
     numbers = np.asarray(texts.cast(pa.float64()))
-    for per_second in (1, 1e3, 1e6, 1e9):
-        seconds = numbers / per_second
-        if seconds.min() >= 1e8 and seconds.max() < 1e10:
-            wall = (seconds * SECOND).round().astype(np.int64)
-            return Times(wall, np.zeros_like(wall), has_clock=True)
+    per_second = np.select([numbers < 1e10, numbers < 1e13, numbers < 1e16], [1, 1e3, 1e6], 1e9)
+    seconds = numbers / per_second
+    if seconds.min() >= 1e8 and seconds.max() < 1e10:
+        wall = (seconds * SECOND).round().astype(np.int64)
+        return Times(wall, np.zeros_like(wall), has_clock=True)
     if numbers.min() >= 20_000 and numbers.max() < 80_000:
         wall = _microseconds(_SPREADSHEET_EPOCH) + (numbers * 86400).round().astype(np.int64) * SECOND
         return Times(wall, None, has_clock=bool((numbers % 1).any()))
@@ -211,9 +229,16 @@ def _dates(texts: pa.Array) -> np.ndarray:
     if "day" in readings and matches(texts, r"^\d\d?\.\d\d?\.\d{4}$").all():
         return readings["day"]
     likely = [dates for dates in readings.values() if _is_sorted(dates)] or list(readings.values())
+    likely = [dates for dates in likely if _fills_days(dates)] or likely
     for other in likely[1:]:
         _refuse(other != likely[0], _AMBIGUOUS)
     return likely[0]
+
+
+def _fills_days(dates: np.ndarray) -> bool:
+    """Whether the days follow one another, with many rows each. Read in the wrong order, they are a month apart."""
+    days = np.unique(dates)
+    return len(days) > 1 and len(dates) >= 12 * len(days) and bool((np.diff(days) == DAY).all())
 
 
 def _is_sorted(values: np.ndarray) -> bool:

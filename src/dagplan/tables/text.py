@@ -1,6 +1,7 @@
 """Arrow's arrays of text: their buffers, and one spelling for what reads the same."""
 
 import unicodedata
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -72,13 +73,20 @@ def null_if_empty(cells: pa.Array) -> pa.Array:
     return pc.if_else(empty, None, cells) if empty.true_count else cells
 
 
-def normalised(names: pa.Array) -> pa.Array:
+def normalised(names: pa.Array, form: Literal["NFC", "NFKC"] = "NFC") -> pa.Array:
     """One spelling for ids that differ only in how accents or spaces are encoded, which nobody can see."""
     foreign = pc.invert(pc.string_is_ascii(names))
     if not pc.any(foreign).as_py():
         return names
-    plain = [unicodedata.normalize("NFC", name).replace("\xa0", " ") for name in names.filter(foreign).to_pylist()]
+    plain = [unicodedata.normalize(form, name).replace("\xa0", " ") for name in names.filter(foreign).to_pylist()]
     return pc.replace_with_mask(names, foreign, pa.array(plain, TEXT))
+
+
+def spelt(cell: object) -> str:
+    """A Python value as text, with a whole number spelt one way."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return str(cell)
 
 
 def single_spaced(name: str) -> str:

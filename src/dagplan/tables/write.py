@@ -15,8 +15,8 @@ from dagplan.core.errors import InputError, listing, printable
 from dagplan.core.files import atomic_path
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, visited
-from dagplan.tables.files import table_name
-from dagplan.tables.sheet import BATCH_ROWS, SUFFIXES
+from dagplan.tables.files import resembled_table, table_name
+from dagplan.tables.sheet import BATCH_ROWS, WRITABLE, is_parquet_folder
 from dagplan.tables.text import TEXT, join, text_buffers
 
 _FORMULA = r"^[\s\p{Z}]*[=+\-@]|^[\t\r]"
@@ -51,15 +51,25 @@ def check_output(out: PathLike | None, inputs: Sequence[PathLike] = ()) -> None:
         files = [file for file in source.iterdir() if table_name(file)] if source.is_dir() else [source]
         if out.exists() and any(file.exists() and file.samefile(out) for file in files):
             raise InputError(f"Writing to {printable(out)} would overwrite the input. Choose another name.")
-        for path in (out, out.resolve()):
-            if source.is_dir() and table_name(path) and path.parent.resolve() == source.resolve():
-                read_as = f"the {table_name(path)} table of {printable(source)}"
-                raise InputError(f"{printable(out)} would be read as {read_as}. Choose another name.")
+        if source.is_dir():
+            _check_not_read(out, source, files)
+
+
+def _check_not_read(out: Path, folder: Path, tables: list[Path]) -> None:
+    """Refuse an output that would pass for a table of the input folder, or for a part of one."""
+    for path in (out, out.resolve()):
+        table = table_name(path) or resembled_table(path)
+        if table and path.parent.resolve() == folder.resolve():
+            read_as = f"the {table} table of {printable(folder)}"
+            raise InputError(f"{printable(out)} would be read as {read_as}. Choose another name.")
+    for parts in tables or [folder]:
+        if is_parquet_folder(parts) and out.suffix == ".parquet" and out.resolve().is_relative_to(parts.resolve()):
+            raise InputError(f"{printable(out)} would be read as a part of {printable(parts)}. Choose another folder.")
 
 
 def check_table_name(out: PathLike) -> None:
-    if not Path(out).name.lower().endswith(SUFFIXES):
-        raise InputError(f"The name {printable(out)} must end in one of {listing(SUFFIXES)}.")
+    if not Path(out).name.lower().endswith(WRITABLE):
+        raise InputError(f"The name {printable(out)} must end in one of {listing(WRITABLE)}.")
 
 
 def write_tables(tables: Iterable[pa.Table], out: PathLike | None, inputs: Sequence[PathLike] = ()) -> None:
