@@ -14,22 +14,26 @@ def solve(args: Sequence[str]) -> None:
     parser.add_argument("path", help="an edges file, or a folder of tables")
     parser.add_argument("--out", help="a CSV or Parquet file for the paths; by default they are printed")
     parser.add_argument("--columns", "--data.columns", help="our names mapped to yours: '{source: from, cost: km}'")
+    parser.add_argument("--where", "--data.where", help="read only the rows with these values: '{city: Leeds}'")
+    parser.add_argument("--encoding", "--data.encoding", help="of text files that are not UTF-8, such as cp1252")
     parser.add_argument("--cache_dir", "--data.cache_dir", help="where large tables are kept once prepared")
     options = parser.parse(args)
 
     from dagplan.tables.solve import solve_file
 
-    solved = solve_file(options.path, options.out, _mapping(options.columns or "{}"), options.cache_dir)
+    columns = _mapping("--columns", options.columns, "{source: from, cost: minutes}")
+    where = _mapping("--where", options.where, "{city: Leeds}")
+    solved = solve_file(options.path, options.out, columns, options.cache_dir, encoding=options.encoding, where=where)
     graphs = "1 graph: best" if solved.graphs == 1 else f"{solved.graphs:,} graphs: mean best"
     result = f"{graphs} {solved.sense} {solved.optimum:.10g}"
     print(*solved.notes, result, sep="\n", file=sys.stdout if options.out else sys.stderr)
 
 
-def _mapping(text: str) -> dict[str, str]:
+def _mapping(option: str, text: str | None, example: str) -> dict[str, str]:
     try:
-        mapping = yaml.load(text, yaml.BaseLoader)  # which reads every scalar as text
+        mapping = yaml.load(text or "{}", yaml.BaseLoader)  # which reads every scalar as text
     except yaml.YAMLError:
         mapping = None
     if not isinstance(mapping, dict) or not all(isinstance(name, str) for name in mapping.values()):
-        raise InputError(f"--columns must look like '{{source: from, cost: minutes}}', not {text!r}.")
+        raise InputError(f"{option} must look like '{example}', not {text!r}.")
     return mapping

@@ -1,15 +1,18 @@
 """Sequences of graphs: read from tables, or handed over as Python objects."""
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
+import pyarrow as pa
 
 from dagplan.core.schema import SPLITS, Schema
 from dagplan.core.sources import Graphs, Subset
 from dagplan.graph.dag import DAG, to_batch, to_dag
 from dagplan.graph.objects import Objects, refuse_options
+from dagplan.tables.files import find_files, unread_files
 from dagplan.tables.read import read_tables
 
 
@@ -47,18 +50,23 @@ def read_dags(
     features: Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
     categorical: Sequence[str] = (),
+    where: Mapping[str, Any] | None = None,
+    encoding: str | None = None,
 ) -> DAGs:
     """The graphs in an edges file, a folder of tables, a pandas frame, or a mapping from table names to frames.
 
     `features` selects feature columns, `columns` maps our column names to yours, and `categorical` names columns of
-    numbers that are really labels. Rewards may be absent, as for planning.
+    numbers that are really labels. `where` keeps the rows with these values, and `encoding` is that of text files
+    which are not UTF-8. Rewards may be absent, as for planning. Warns of any column or file that it leaves out.
     """
-    tables = read_tables(path, features=features, columns=columns, categorical=categorical, rewards="if present")
+    tables = read_tables(path, features=features, columns=columns, categorical=categorical, where=where, encoding=encoding, rewards="if present")
+    for note in tables.notes:
+        warnings.warn(note, stacklevel=2)
     return DAGs(tables.graphs, tables.split)
 
 
 def is_table(source: Any) -> bool:
-    return isinstance(source, (str, os.PathLike, Mapping)) or hasattr(type(source), "iloc")
+    return isinstance(source, (str, os.PathLike, Mapping, pa.Table)) or hasattr(type(source), "iloc")
 
 
 def graphs_of(
@@ -71,6 +79,9 @@ def graphs_of(
     if is_table(dags):
         if like is None:
             return read_dags(dags, features=(), columns=columns).graphs
+        if isinstance(dags, str | os.PathLike):
+            for note in unread_files(dags, find_files(dags)):
+                warnings.warn(note, stacklevel=3)
         return read_tables(dags, columns=columns, aliases=aliases, like=like, rewards="optional").graphs
     if not isinstance(dags, DAGs):
         features = () if like is None else None

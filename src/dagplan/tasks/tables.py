@@ -29,6 +29,8 @@ class Tables(BaseTask):
         features: The feature columns to take from tables or networkx graphs; by default, all.
         columns: Our column names mapped to yours, such as {source: from, cost: minutes}.
         categorical: Columns of numbers that are really labels.
+        where: Read only the rows with these values, such as {city: Leeds}.
+        encoding: The encoding of text files that are not UTF-8, such as cp1252.
         cache_dir: Where large tables are kept once prepared.
     """
 
@@ -38,6 +40,8 @@ class Tables(BaseTask):
     features: Sequence[str] | None = None
     columns: Mapping[str, str] | None = None
     categorical: Sequence[str] | None = None
+    where: Mapping[str, str] | None = None
+    encoding: str | None = None
     cache_dir: str | None = None
 
     def __post_init__(self) -> None:
@@ -45,6 +49,8 @@ class Tables(BaseTask):
             raise InputError("Name your graphs with --data.path, or a task with --data.task or --config oass-routing.")
         if self.horizon is not None:
             View(self.horizon)
+        if not is_table(self.path) and (self.where or self.encoding):
+            raise InputError("The options where and encoding apply to tables, not to graphs that are already built.")
 
     def settings(self) -> dict[str, Any]:
         """The model keeps the known columns in its view, and the mapping of names as its aliases."""
@@ -55,9 +61,12 @@ class Tables(BaseTask):
 
     @classmethod
     def still_apply(cls, stored: Mapping[str, Any], stated: Collection[str], fine_tuning: bool) -> dict[str, Any]:
-        if fine_tuning and "path" in stated:  # What is visible in new graphs is for the user to say.
-            return {name: value for name, value in stored.items() if name not in ("features", "horizon")}
-        return dict(stored)
+        if "path" not in stated:
+            return dict(stored)
+        outdated = ["where", "encoding"]  # They describe the old file.
+        if fine_tuning:  # What is visible in new graphs is for the user to say.
+            outdated += ["features", "horizon"]
+        return {name: value for name, value in stored.items() if name not in outdated}
 
     def spec(self, dataset: Dataset, schema: Schema, view: View) -> Spec:
         return replace(super().spec(dataset, schema, view), aliases=dict(self.columns or {}))
@@ -66,12 +75,12 @@ class Tables(BaseTask):
         return self.load_for(Need())
 
     def load_for(self, need: Need) -> Dataset:
-        graphs, labels, notes = self._read(need)
+        graphs, labels, notes, known = self._read(need)
         rule = "Split by the split column."
         if labels is None:
             rule = "Split 80/10/10 in the order that graphs first appear."
             labels = _split_in_order(len(graphs))
-        return Dataset(split_by(graphs, labels), self._view(graphs.schema, need), (rule, *notes))
+        return Dataset(split_by(graphs, labels), self._view(graphs.schema, known, need), (rule, *notes))
 
     def can_reuse(self, dataset: Dataset, loaded_for: Need, need: Need) -> bool:
         schema = dataset.splits["all"].schema
@@ -79,19 +88,19 @@ class Tables(BaseTask):
             return False
         if self._aliases(loaded_for) != self._aliases(need):
             return False
-        if self._view(schema, need) != dataset.view:
+        if self.known is None and self._view(schema, None, need) != dataset.view:
             return False
         wanted = _wanted_columns(need)
         if wanted is None:
             return _wanted_columns(loaded_for) is None
         return _kinds(schema) == _kinds(wanted)
 
-    def _read(self, need: Need) -> tuple[Graphs, np.ndarray | None, tuple[str, ...]]:
-        """The graphs, each one's position in `SPLITS` if they state it, and notes for the user."""
+    def _read(self, need: Need) -> tuple[Graphs, np.ndarray | None, tuple[str, ...], Sequence[str] | None]:
+        """The graphs, each one's position in `SPLITS` if they state it, notes for the user, and the known features."""
         source: Any = self.path
         if isinstance(source, DAGs):
             refuse_options(self.columns, self.features, self.categorical)
-            return source.graphs, source.split, ()
+            return source.graphs, source.split, (), self.known
         like = _wanted_columns(need)
         if not is_table(source):
             options: dict[str, Any] = {"features": self.features, "categorical": self.categorical or ()}
@@ -99,7 +108,7 @@ class Tables(BaseTask):
                 options = {"like": like}
             objects = Objects(source, self.columns, self._aliases(need), **options)
             graphs, labels = objects.survey()
-            return graphs, labels, objects.notes
+            return graphs, labels, objects.notes, self.known
         tables = read_tables(
             source,
             features=self.features if like is None else None,
@@ -107,19 +116,22 @@ class Tables(BaseTask):
             aliases=self._aliases(need),
             categorical=self.categorical or (),
             like=like,
+            trained=None if need.model is None else need.model.schema,
             rewards="optional" if need.stage == "predict" else "required",
+            encoding=self.encoding,
+            where=self.where,
             cache_dir=self.cache_dir,
         )
-        return tables.graphs, tables.split, tables.notes
+        known = None if self.known is None else tables.feature_names(self.known)
+        return tables.graphs, tables.split, tables.notes, known
 
     def _aliases(self, need: Need) -> Mapping[str, str]:
         if self.columns is not None or need.model is None:
             return {}
         return need.model.aliases
 
-    def _view(self, schema: Schema, need: Need) -> View | None:
+    def _view(self, schema: Schema, known: Sequence[str] | None, need: Need) -> View | None:
         """Unless `known` is given, a trained model's known columns stay known."""
-        known = self.known
         if known is None and need.model is not None:
             present = {name.lower() for name in schema.names}
             known = [name for name in need.model.view.known if name.lower() in present]
