@@ -59,7 +59,15 @@ def read_dags(
     numbers that are really labels. `where` keeps the rows with these values, and `encoding` is that of text files
     which are not UTF-8. Rewards may be absent, as for planning. Warns of any column or file that it leaves out.
     """
-    tables = read_tables(path, features=features, columns=columns, categorical=categorical, where=where, encoding=encoding, rewards="if present")
+    tables = read_tables(
+        path,
+        features=features,
+        columns=columns,
+        categorical=categorical,
+        where=where,
+        encoding=encoding,
+        rewards="if present",
+    )
     for note in tables.notes:
         warnings.warn(note, stacklevel=2)
     return DAGs(tables.graphs, tables.split)
