@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dagplan.core.errors import InputError
+from dagplan.core.packed import Packed
 from dagplan.core.schema import LEVELS, SPLITS, Schema
 from dagplan.core.sources import Dataset, Graphs, split_by
 from dagplan.core.spec import Spec
@@ -16,6 +17,8 @@ from dagplan.graph.objects import Objects, refuse_options
 from dagplan.graph.sequences import DAGs, is_table
 from dagplan.tables.read import read_tables
 from dagplan.tasks.base import BaseTask, Need
+from dagplan.tasks.fingerprints import refuse_trained, remember_training
+from dagplan.tasks.giveaways import refuse_giveaways
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -69,7 +72,21 @@ class Tables(BaseTask):
         return {name: value for name, value in stored.items() if name not in outdated}
 
     def spec(self, dataset: Dataset, schema: Schema, view: View) -> Spec:
-        return replace(super().spec(dataset, schema, view), aliases=dict(self.columns or {}))
+        spec = super().spec(dataset, schema, view)
+        return replace(spec, aliases=dict(self.columns or {}), memory=remember_training(dataset.splits))
+
+    def check_training(self, sample: Packed, model: Spec | None) -> None:
+        """Whoever builds tensors, lists `features` or calls a column known has said that it is visible."""
+        if self.features is not None or not _takes_every_column(self.path):
+            return
+        known = [self.known] if isinstance(self.known, str) else self.known or ()
+        named = [*known, *(self.columns or ())]
+        if model is not None:
+            named += model.schema.names
+        refuse_giveaways(sample, named)
+
+    def check_held_out(self, graphs: Graphs, split: str, model: Spec) -> None:
+        refuse_trained(graphs, split, model.memory)
 
     def load(self) -> Dataset:
         return self.load_for(Need())
@@ -139,6 +156,12 @@ class Tables(BaseTask):
         if self.horizon is None:
             return None
         return View(self.horizon, checked.known)
+
+
+def _takes_every_column(source: Any) -> bool:
+    if isinstance(source, list | tuple) and source:
+        source = source[0]
+    return is_table(source) or is_networkx(source)
 
 
 def _wanted_columns(need: Need) -> Schema | None:

@@ -140,6 +140,7 @@ class PolicyModule(L.LightningModule):
         self.open(data, "fit")
         assert data.dataset.view is not None
         sample = data.training_sample()
+        data.task.check_training(sample, self.spec)
         spec = data.task.spec(data.dataset, training_schema(sample), data.dataset.view)
         if self.spec is None:
             adapted = adapting.new_policy(self._build, spec, sample)
