@@ -6,6 +6,7 @@ import torch
 from torch_geometric.data import Batch, Data
 
 import dagplan
+from dagplan.graph.dag import to_batch, to_packed
 from samples import trips
 
 
@@ -40,6 +41,21 @@ def test_a_batch_is_not_taken_for_one_graph():
     for graph in (plain, dagplan.DAG.from_data(plain)):
         with pytest.raises(dagplan.InputError, match="Batch of several graphs"):
             dagplan.solve([Batch.from_data_list([graph, graph])])
+
+
+def test_large_numbers_keep_their_precision_and_networks_get_float32():
+    exact = [[1_700_000_001.0, 1299097.82], [1_700_000_002.0, 0.1]]
+    dag = dagplan.DAG([[0, 0], [1, 1]], edge_cost=[1, 2], edge_attr=exact, x=exact, graph_attr=exact[0])
+    batch = to_batch(to_packed(Batch.from_data_list([dag, dag])))
+    assert torch.nn.Linear(2, 1)(batch.edge_attr).shape == (4, 1)
+    graphs = to_packed(batch)
+    assert graphs.edge_features.tolist() == graphs.node_features.tolist() == exact * 2
+    assert graphs.graph_features.tolist() == [exact[0]] * 2
+
+    dag.edge_attr[1, 1] = 4
+    assert to_packed(dag).edge_features.tolist() == [exact[0], [exact[1][0], 4]]
+    stamped = triangle(seen=[1_700_000_001, 1_700_000_002, 1_700_000_003])
+    assert to_packed(dagplan.DAG.from_networkx(stamped)).node_features[:, 0].tolist()[2] == 1_700_000_003
 
 
 def test_networkx_attributes_follow_the_rules_of_the_tables():

@@ -11,7 +11,7 @@ import pyarrow as pa
 from dagplan.core.recurrences import Topology
 from dagplan.core.schema import Schema
 
-FEATURE_TYPE = np.float32
+FEATURE_TYPE = np.float64  # float32 would round Unix seconds to two minutes, before they could be centred.
 
 # The arrays that have a row for each edge, node, graph or time step.
 FIELDS = {
