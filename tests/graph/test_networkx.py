@@ -131,3 +131,21 @@ def test_one_graph_that_holds_several_is_refused(name):
         graph.add_edges_from((u, u + 1, {"cost": cost, name: label}) for u, cost in enumerate(costs))
     with pytest.raises(InputError, match=f"several graphs.*'{name}'"):
         dagplan.solve(graph)
+
+
+@pytest.mark.parametrize("name", ["trip_id", "day"])
+def test_trips_that_an_attribute_tells_apart_are_not_read_as_one_graph(name):
+    graph = nx.MultiDiGraph()
+    for trip, costs in enumerate([(1, 9), (9, 1)]):
+        graph.add_edges_from((u, u + 1, {"cost": cost, name: trip}) for u, cost in enumerate(costs))
+    for use in (dagplan.solve, DAG.from_networkx):
+        with pytest.raises(InputError, match=f"'{name}' seems to tell several graphs apart"):
+            use(graph)
+    assert dagplan.solve(graph, columns={"graph": ""})[0].cost == 2
+
+
+def test_parallel_edges_of_one_graph_are_no_fault():
+    graph = nx.MultiDiGraph()
+    for mode, costs in (("bus", (1, 9)), ("train", (9, 1))):
+        graph.add_edges_from((u, u + 1, {"cost": cost, "mode": mode}) for u, cost in enumerate(costs))
+    assert dagplan.solve(graph)[0].cost == 2

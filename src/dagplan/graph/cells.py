@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -46,7 +46,7 @@ def number(cell: Plain) -> float | None:
 
 def label(value: Any) -> str | None:
     """The category: 2, 2.0 and "2" are one."""
-    if isinstance(value, (int, np.integer)):  # A long id would lose digits as a float.
+    if isinstance(value, (int, np.integer, date)):  # A long id would lose digits as a float.
         return str(value)
     cell = plain(value)
     if isinstance(cell, float):

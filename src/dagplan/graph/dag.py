@@ -18,7 +18,7 @@ from dagplan.core.schema import LEVELS, Column, Schema
 from dagplan.graph.attributes import array, as_list, raw_graphs
 from dagplan.graph.cells import Survey
 from dagplan.graph.changes import RESHAPED, current_features, fingerprints, has_shape
-from dagplan.graph.from_networkx import read_network
+from dagplan.graph.from_networkx import check_not_merged, read_network
 from dagplan.graph.pyg_batch import batch_of
 
 # The arrays that a DAG and `Packed` hold under one name, with the level that each has a row for.
@@ -75,6 +75,7 @@ class DAG(Data):
         """
         network = read_network(graph, columns or {}, {})
         survey = Survey(features, categorical)
+        check_not_merged(graph, network, columns or {}, survey.named)
         survey.add(network.cells)
         return cls(**network.attributes(survey.schema()))
 

@@ -1,16 +1,20 @@
 """Reading a networkx graph's attributes as the columns of tables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from dagplan.core.conform import check_present
 from dagplan.core.errors import InputError, check_choice, listing
 from dagplan.core.schema import MARKS, Schema
 from dagplan.graph.attributes import FEATURES
-from dagplan.graph.cells import Cells, encode, number, plain
+from dagplan.graph.cells import Cells, encode, label, number, plain
+from dagplan.tables.layout import Header, Options, column_key
+from dagplan.tables.merged import check_one_graph
+from dagplan.tables.typed import FrameSheet
 
 Records = Mapping[str, list[Mapping[Any, Any]]]  # by level: the attributes of each edge, of each node, of the graph
 
@@ -82,14 +86,39 @@ def read_network(
     return Network(structure, cells, _only_value("split", stated["split"]))
 
 
+def check_not_merged(graph: Any, network: Network, columns: Mapping[str, str], features: Iterable[str]) -> None:
+    """Refuse a graph whose edges are those of many, such as all the trips of a frame, by the rule for tables.
+
+    `features` are the attributes that the user or a model calls features.
+    """
+    source, target = network.structure["edge_index"]
+    if not network.cells["edge"] or "graph" in columns:
+        return
+    # Merged graphs either repeat each other's edges or lie apart. Others are spared the slower look at their labels.
+    pairs = len(np.unique(source * len(graph) + target))
+    starts = len(np.setdiff1d(source, target))
+    if pairs >= 0.95 * len(source) and starts < 2:
+        return
+    table = {"source": pa.array(source), "target": pa.array(target)}
+    for name in network.cells["edge"]:
+        values = graph.edges(data=columns.get(name, name))
+        table.setdefault(name, pa.array([label(value) for *_, value in values], pa.string()))
+    header = Header("edges", FrameSheet(pa.table(table), "The networkx graph"), Options(), [])
+    try:
+        check_one_graph(header, {column_key(name) for name in features}, [])
+    except InputError as error:
+        raise InputError(f"{error} Several networkx graphs are passed as a list.") from None
+
+
 def _names(records: Records, columns: Mapping[str, str], aliases: Mapping[str, str]) -> list[tuple[str, Any, str]]:
     """Each attribute's level, its key, and our name for it. One whose name is taken by a mapped one is left out."""
     keys = {level: set().union(*rows) for level, rows in records.items()}
     present = set().union(*keys.values())
-    for theirs in columns.values():
+    for theirs in filter(None, columns.values()):  # An empty name says that there is no such attribute.
         check_choice("attribute", theirs, map(str, present))
     ours = {theirs: name for name, theirs in {**aliases, **columns}.items() if theirs in present}
-    taken = {name.lower() for name in ours.values()}
+    absent = [name for name, theirs in columns.items() if not theirs]
+    taken = {name.lower() for name in (*ours.values(), *absent)}
     names = []
     for level in records:
         for key in sorted(keys[level], key=str):

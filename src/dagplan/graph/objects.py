@@ -17,7 +17,7 @@ from dagplan.core.sources import Graphs, Positions
 from dagplan.graph.attributes import SEVERAL, as_list, raw_graphs, without_features
 from dagplan.graph.cells import Survey
 from dagplan.graph.dag import DAG, join, to_packed
-from dagplan.graph.from_networkx import Network, is_networkx, read_network
+from dagplan.graph.from_networkx import Network, check_not_merged, is_networkx, read_network
 
 CHUNK_EDGES = 100_000
 KEPT_EDGES = 5_000_000  # Graphs with no more edges than this in all are converted once, and kept.
@@ -128,9 +128,13 @@ class Objects:
 
     def _network(self, position: int, graph: Any) -> Network:
         try:
-            return read_network(graph, self.columns, self.aliases, self._network_schema)
+            network = read_network(graph, self.columns, self.aliases, self._network_schema)
         except InputError as error:
             raise _at(position, error) from None
+        if len(self) == 1:
+            named = self._network_schema.names if self._network_schema else self.features
+            check_not_merged(graph, network, {**self.aliases, **self.columns}, [*(named or ()), *self.categorical])
+        return network
 
     def _settle_networks(self, known_position: int, known_item: Any) -> None:
         """What an attribute holds shows only in all the graphs together. What is read is kept, if it is small."""
