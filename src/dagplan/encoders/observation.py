@@ -144,7 +144,7 @@ class Observer(nn.Module):
         def tensor(values: np.ndarray) -> Tensor:
             return torch.from_numpy(np.require(values, requirements="W")).to(self.reward_scale.device)
 
-        features = {level: tensor(getattr(graphs, f"{level}_features")) for level in LEVELS}
+        features = {level: tensor(getattr(graphs, f"{level}_features").astype(np.float32)) for level in LEVELS}
         scaled = {}
         for name, scaler in self._scalers().items():
             channels = scaler(getattr(graphs, f"{scaler.level}_features"), first=int(name in _FLAGGED))
