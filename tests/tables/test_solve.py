@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+from dagplan.cli import main
 from dagplan.core.errors import InputError
 from dagplan.tables import assemble
 from dagplan.tables.solve import solve_file
@@ -52,6 +53,21 @@ def test_refused_case_leaves_the_old_output(tmp_path, monkeypatch, case, message
     with pytest.raises(InputError, match=message):
         solve_file(CASES / case, out)
     assert (list(tmp_path.iterdir()), out.read_text()) == ([out], "old")
+
+
+@pytest.mark.parametrize("rows_at_once", [1, 1000])
+def test_top_paths_have_a_rank(tmp_path, monkeypatch, capsys, rows_at_once):
+    monkeypatch.setattr("dagplan.tables.solve.ROWS_AT_ONCE", rows_at_once)
+    (tmp_path / "edges.csv").write_text("graph,source,target,cost\ng,a,b,5\ng,a,b,2\ng,a,b,7\nh,a,c,4\n")
+    assert main(["solve", str(tmp_path), "--top", "2"]) == 0
+    printed = capsys.readouterr()
+    assert printed.out.split() == [
+        "graph,rank,step,node,edge,cost",
+        *("g,1,0,a,,0", "g,1,1,b,1,2", "g,2,0,a,,0", "g,2,1,b,0,5"),
+        *("h,1,0,a,,0", "h,1,1,c,0,4"),
+    ]
+    assert "mean best cost 3" in printed.err
+    assert main(["solve", str(tmp_path), "--top", "0"]) == 2
 
 
 def test_printed_paths_and_no_torch():

@@ -13,6 +13,7 @@ def solve(args: Sequence[str]) -> None:
     parser = SimpleParser("solve")
     parser.add_argument("path", help="an edges file, or a folder of tables")
     parser.add_argument("--out", help="a CSV or Parquet file for the paths; by default they are printed")
+    parser.add_argument("--top", type=int, metavar="K", help="write each graph's K best paths, with a rank column")
     parser.add_argument("--columns", "--data.columns", help="our names mapped to yours: '{source: from, cost: km}'")
     parser.add_argument("--where", "--data.where", help="read only the rows with these values: '{city: Leeds}'")
     parser.add_argument("--encoding", "--data.encoding", help="of text files that are not UTF-8, such as cp1252")
@@ -23,7 +24,9 @@ def solve(args: Sequence[str]) -> None:
 
     columns = _mapping("--columns", options.columns, "{source: from, cost: minutes}")
     where = _mapping("--where", options.where, "{city: Leeds}")
-    solved = solve_file(options.path, options.out, columns, options.cache_dir, encoding=options.encoding, where=where)
+    solved = solve_file(
+        options.path, options.out, columns, options.cache_dir, encoding=options.encoding, where=where, top=options.top
+    )
     graphs = "1 graph: best" if solved.graphs == 1 else f"{solved.graphs:,} graphs: mean best"
     result = f"{graphs} {solved.sense} {solved.optimum:.10g}"
     print(*solved.notes, result, sep="\n", file=sys.stdout if options.out else sys.stderr)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dagplan.core.errors import InputError
-from dagplan.core.schema import Column
+from dagplan.core.schema import FEW_LABELS, MAX_CATEGORIES, Column
 from dagplan.tables.cells import Survey, read_words
 from dagplan.tables.dates import read_hours, time_kind
 from dagplan.tables.layout import Feature
@@ -17,8 +17,6 @@ from dagplan.tables.nodes import spread
 from dagplan.tables.rows import Rows, quoted
 from dagplan.tables.text import TEXT, matches, normalised
 
-MAX_CATEGORIES = 10_000
-_FEW_LABELS = 20  # up to this many are categories even if no label repeats
 _CLOCK_ROWS = 1000
 _DATES = "which holds dates, and those to come will be new (give the weekday or season as a column of its own)"
 _MOMENTS = "which holds dates, and those to come will be new (list it in `features` to use its time of day)"
@@ -112,7 +110,7 @@ def _settle_text(rows: Rows, feature: Feature, labels: list[str], shared: bool) 
         return reason
     filled = len(rows) - rows[feature.position].null_count
     most = 0.9 * filled if shared else filled / 2
-    if not feature.named and len(labels) > max(_FEW_LABELS, most):
+    if not feature.named and len(labels) > max(FEW_LABELS, most):
         return "which has a different text in most rows (list it in `categorical` to keep it)"
     return _categories(feature, pa.array(labels, TEXT))
 

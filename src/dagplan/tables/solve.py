@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from dagplan.core.paths import best_paths, path_rewards
+from dagplan.core.packed import Packed
+from dagplan.core.paths import Paths, Ranked, best_paths, path_rewards
+from dagplan.core.ranking import check_top, top_paths
 from dagplan.core.schema import Sense
 from dagplan.tables.assemble import Assembly
 from dagplan.tables.cache import cache_root
@@ -14,6 +16,8 @@ from dagplan.tables.layout import Options
 from dagplan.tables.read import disk_faults
 from dagplan.tables.rows import Where, wanted_texts
 from dagplan.tables.write import PathLike, check_output, check_table_name, paths_table, write_tables
+
+ROWS_AT_ONCE = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,14 @@ def solve_file(
     *,
     encoding: str | None = None,
     where: Where | None = None,
+    top: int | None = None,
 ) -> Solved:
-    """Write the best path of every graph to `out`, or print them.
+    """Write the best path of every graph, or its `top` best, to `out`, or print them.
 
     Each run of graphs is solved as it is assembled, so nothing is cached: `cache_dir` only holds a large file's rows
     while they are sorted.
     """
+    check_top(top)
     root = cache_root(cache_dir)
     options = Options(
         features=(), columns=dict(columns or {}), splits=False, encoding=encoding, where=wanted_texts(where)
@@ -50,11 +56,19 @@ def solve_file(
     totals: list[float] = []
 
     def tables() -> Iterator[pa.Table]:
-        for graphs in assembly.parts():
-            paths = best_paths(graphs)
-            totals.append(path_rewards(graphs, paths).sum())
-            yield paths_table(graphs, paths)
+        for part in assembly.parts():
+            for graphs, paths in _solved(part, top):
+                totals.append(path_rewards(graphs, paths)[paths.rank == 1].sum())
+                yield paths_table(graphs, paths)
 
     write_tables(tables(), out, [path])
     mean = assembly.schema.sign * math.fsum(totals) / len(assembly) + 0.0  # The sum turns -0 into 0.
     return Solved(len(assembly), mean, assembly.schema.sense or "reward", tuple(assembly.notes))
+
+
+def _solved(part: Packed, top: int | None) -> Iterator[tuple[Packed, Paths | Ranked]]:
+    if top is None:
+        yield part, best_paths(part)
+        return
+    for graphs in part.chunks(ROWS_AT_ONCE // min(top, ROWS_AT_ONCE)):  # Each edge may be on every path.
+        yield graphs, top_paths(graphs, graphs.reward, top)

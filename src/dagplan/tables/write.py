@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from dagplan.core.errors import InputError, listing, printable
 from dagplan.core.files import atomic_path
 from dagplan.core.packed import Packed
-from dagplan.core.paths import Paths, visited
+from dagplan.core.paths import Paths, Ranked, visited
 from dagplan.tables.files import resembled_table, table_name
 from dagplan.tables.sheet import BATCH_ROWS, WRITABLE, is_parquet_folder
 from dagplan.tables.text import TEXT, join, text_buffers
@@ -26,11 +26,16 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 PathLike = str | os.PathLike[str]
 
 
-def paths_table(graphs: Packed, paths: Paths) -> pa.Table:
-    """A row for each visited node: graph, step, node, edge and, where known, the reward or cost that the step adds."""
+def paths_table(graphs: Packed, paths: Paths | Ranked) -> pa.Table:
+    """A row for each visited node: graph, step, node, edge and, where known, the reward or cost that the step adds.
+
+    Ranked paths also have their rank.
+    """
     visits = visited(graphs, paths)
-    columns = {
-        "graph": graphs.graph_names().take(visits.graph),
+    columns = {"graph": graphs.graph_names().take(visits.graph)}
+    if isinstance(paths, Ranked):
+        columns["rank"] = paths.rank[visits.path]
+    columns |= {
         "step": visits.step,
         "node": graphs.node_names(visits.node),
         "edge": pa.array(visits.edge, pa.int64(), mask=visits.edge < 0),
