@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss
 
@@ -11,6 +12,7 @@ from dagplan.core.errors import InputError, check_choice
 from dagplan.core.registry import ENCODERS
 from dagplan.encoders.factored import Factored
 from dagplan.encoders.observation import Layout, Observation
+from dagplan.graph.attributes import array
 
 Encoder = TypeVar("Encoder", bound=Callable[..., nn.Module])
 
@@ -24,7 +26,7 @@ class Encoding(NamedTuple):
     state: Any  # [E, width]: a Tensor, or `Factored`
     value: Tensor | None = None  # [E] a first guess at each choice's worth, to which the head adds a correction
     estimates: Tensor | None = None  # [E, *] guesses at the edge's reward, which are trained by regression
-    loss: Tensor | None = None  # a loss of the encoder's own, summed over the batch; it is added to the regression's
+    loss: Tensor | None = None  # [G] or summed: a loss of the encoder's own, which is added to the regression's
 
     def project(self, layer: nn.Linear) -> Tensor:
         """[E, outputs] `layer` of each edge's state."""
@@ -42,12 +44,26 @@ class Encoding(NamedTuple):
         """The regression of `estimates` on `rewards` [E], plus `loss`."""
         total: Tensor | float = 0.0
         if self.loss is not None:
-            total = self.loss
+            total = self.loss.sum()
         if self.estimates is not None:
             targets = rewards[:, None].expand_as(self.estimates)
             targets = targets.where(~targets.isnan(), self.estimates.detach())  # An unobserved reward teaches nothing.
             total = total + huber_loss(self.estimates, targets, reduction="sum")
         return total
+
+    def forecast_errors(self, rewards: Tensor, edge_ptr: np.ndarray) -> np.ndarray | None:
+        """[G] how far off the encoder's forecasts are in each graph, if it makes any; less is better."""
+        if self.loss is not None and self.loss.ndim:
+            return array(self.loss).astype(np.float64)
+        if self.estimates is None:
+            return None
+        errors = np.zeros(len(edge_ptr) - 1)
+        misses = array(self.estimates.float() - rewards[:, None])
+        for graph, own in enumerate(np.split(misses, edge_ptr[1:-1])):
+            own = own[~np.isnan(own[:, 0])]
+            if len(own):  # An offset is no better forecast: it only tells the median of the noise from its mean.
+                errors[graph] = np.abs(own - np.median(own, axis=0)).sum()
+        return errors
 
 
 def register_encoder(name: str) -> Callable[[Encoder], Encoder]:

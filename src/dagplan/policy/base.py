@@ -42,6 +42,10 @@ class Policy(nn.Module):
         """The modules that `freeze_encoder` holds still."""
         return []
 
+    def forecast_errors(self, graphs: Packed) -> np.ndarray | None:
+        """[G] how far off the policy's forecasts are, if it plans on any. A gain shows sooner here than in rewards."""
+        return None
+
     def forward(self, graphs: DAG | Packed) -> Tensor:
         """One logit for each column of `graphs.edge_index`."""
         if not isinstance(graphs, Packed):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -48,6 +49,9 @@ class EncoderPolicy(Policy):
         if callable(prime):
             prime(examples)
             nn.init.zeros_(self.head.correction.weight)
+
+    def forecast_errors(self, graphs: Packed) -> np.ndarray | None:
+        return self.encode(graphs).forecast_errors(self.scaled_rewards(graphs), graphs.edge_ptr)
 
     def encoders(self) -> list[nn.Module]:
         return [self.encoder]

@@ -13,6 +13,7 @@ from dagplan.core.schema import LEVELS, SPLITS, Schema
 from dagplan.core.sources import Dataset, Graphs, split_by
 from dagplan.core.spec import Spec
 from dagplan.core.view import Horizon, View
+from dagplan.graph.from_networkx import is_networkx
 from dagplan.graph.objects import Objects, refuse_options
 from dagplan.graph.sequences import DAGs, is_table
 from dagplan.tables.read import read_tables

@@ -49,7 +49,9 @@ class PolicyModule(L.LightningModule):
         self.changes: list[str] = []  # which columns fine-tuning kept, added and dropped
         self.adapted_to = ""  # the `version` of the data that it was last sized to
         self.report: Report | None = None  # from the latest validation or test
+        self.forecast_errors: np.ndarray | None = None  # [G] from the latest validation in training
         self._tally = Tally()
+        self._errors: dict[tuple[int, int], np.ndarray] = {}  # by (batch, rank)
         self._checked: set[tuple[str, str]] = set()  # the (data's version, split) whose units are right
         self._fitting = False
         self.register_state_dict_post_hook(_describe_policy)
@@ -181,6 +183,10 @@ class PolicyModule(L.LightningModule):
         graphs = to_packed(batch)
         results = self.data.task.evaluate(self.trained_policy, graphs)
         self._tally.add((batch_idx, self.global_rank), graphs, results)
+        if self._fitting:
+            errors = self.policy.forecast_errors(graphs)
+            if errors is not None:
+                self._errors[batch_idx, self.global_rank] = errors
 
     def test_step(self, batch: DAG | None, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
@@ -191,10 +197,10 @@ class PolicyModule(L.LightningModule):
         return self.data.task.predict(self.trained_policy, to_packed(batch))
 
     def on_validation_epoch_start(self) -> None:
-        self._tally = Tally()
+        self._start_report()
 
     def on_test_epoch_start(self) -> None:
-        self._tally = Tally()
+        self._start_report()
 
     def on_validation_epoch_end(self) -> None:
         scalars = self._finish_report().scalars("val")
@@ -208,13 +214,19 @@ class PolicyModule(L.LightningModule):
 
     def score(self, batches: Iterable[DAG | None]) -> Report:
         """A validation outside Lightning's loop. Every process must call it."""
-        self._tally = Tally()
+        self._start_report()
         with self.policy.deciding():
             for number, batch in enumerate(batches):
                 self.validation_step(batch, number)
         return self._finish_report()
 
+    def _start_report(self) -> None:
+        self._tally = Tally()
+        self._errors = {}
+
     def _finish_report(self) -> Report:
+        errors = {order: part for parts in gather(self._errors) for order, part in parts.items()}
+        self.forecast_errors = np.concatenate([errors[order] for order in sorted(errors)]) if errors else None
         self.report = Report.of(gather(self._tally), self.data.task)
         return self.report
 

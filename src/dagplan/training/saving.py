@@ -48,7 +48,7 @@ class RunCheckpoints(ModelCheckpoint):
         self.record = dict(record or {})
         self.best_regret = math.inf
         self.best_step = 0
-        self._start: torch.Tensor | None = None  # [G] the starting model's `Report.evidence`
+        self._start: dict[str, torch.Tensor] | None = None  # the starting model's scores on each validation graph
         self._run: str | None = None  # the id that tells this run's checkpoints from any other's
         self._saved_at = -math.inf
         self._saved_position = -1
@@ -115,7 +115,7 @@ class RunCheckpoints(ModelCheckpoint):
 
     def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
         if trainer.state.fn == "fit" and fully_validated(trainer):
-            self._keep_if_best(trainer, pl_module.report)
+            self._keep_if_best(trainer, pl_module, pl_module.report)
             self._save_last(trainer, pl_module, due=True)
 
     def on_train_epoch_end(self, trainer: L.Trainer, pl_module: Any) -> None:
@@ -130,7 +130,7 @@ class RunCheckpoints(ModelCheckpoint):
         if self.best_regret == math.inf:
             self._save_best(trainer)
         elif replaced:
-            self._keep_if_best(trainer, pl_module.score(pl_module.data.val_dataloader()))
+            self._keep_if_best(trainer, pl_module, pl_module.score(pl_module.data.val_dataloader()))
         self._save_last(trainer, pl_module, due=replaced or self._saved_position != pl_module.clock.position)
         self._signals.release()
         if trainer.is_global_zero:
@@ -147,19 +147,25 @@ class RunCheckpoints(ModelCheckpoint):
 
     # Saving
 
-    def _keep_if_best(self, trainer: L.Trainer, report: Report) -> None:
+    def _keep_if_best(self, trainer: L.Trainer, pl_module: Any, report: Report) -> None:
+        scores = {"reward": torch.from_numpy(report.rewards["model"])}
+        if pl_module.forecast_errors is not None:
+            scores["forecast"] = -torch.from_numpy(pl_module.forecast_errors)
         if trainer.global_step == 0:
-            self._start = torch.from_numpy(report.evidence)
-        if report.shortfall <= self.best_regret and self._beats_the_start(report):
-            self.best_regret = report.shortfall
-            self._save_best(trainer)
+            self._start = scores
+        elif report.shortfall > self.best_regret or not self._beats_the_start(scores):
+            return
+        self.best_regret = report.shortfall
+        self._save_best(trainer)
 
-    def _beats_the_start(self, report: Report) -> bool:
-        """Once a checkpoint has, any better one does too."""
-        if self._start is None or self.best_regret == math.inf or self.best_step > 0:
+    def _beats_the_start(self, scores: dict[str, torch.Tensor]) -> bool:
+        """By more than noise, in its rewards or in its forecasts. Once a checkpoint has, any better one has too."""
+        if self._start is None or self.best_step > 0 or self.best_regret == math.inf:
             return True
-        start = self._start.numpy()
-        return start.shape != report.evidence.shape or beyond_noise(report.evidence - start)
+        for name, start in self._start.items():
+            if scores[name].shape != start.shape or beyond_noise((scores[name] - start).numpy()):
+                return True
+        return False
 
     def _save_best(self, trainer: L.Trainer) -> None:
         if is_dry_run(trainer):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dagplan.core.packed import Packed
 from dagplan.core.recurrences import optimum
-from dagplan.encoders.base import build_encoder
+from dagplan.encoders.base import build_encoder, encode
 from dagplan.encoders.observation import Observation
 from dagplan.encoders.regression import Examples
 from dagplan.vpn.dag_model import DagModel
@@ -36,6 +36,10 @@ class DagPolicy(SearchPolicy):
         seen = self.observe(graphs)
         q, _ = plan_edges(self.network, seen, nodes_with(seen, 2), self.actor)
         return q
+
+    def forecast_errors(self, graphs: Packed) -> np.ndarray | None:
+        encoding = encode(self.network.encoder, self.observe(graphs), self.network.width)
+        return encoding.forecast_errors(self.scaled_rewards(graphs), graphs.edge_ptr)
 
     def explore(self, graphs: Packed, task: Any, actor: Actor, unroll: int, exact_values: bool) -> Trajectories:
         seen = self.observe(graphs)
