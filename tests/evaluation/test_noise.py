@@ -28,7 +28,9 @@ def test_one_graph_proves_nothing_and_one_wild_graph_hides_nothing():
 @pytest.mark.parametrize("seed", [0, 1])
 def test_the_best_model_of_a_random_walk_never_trades(seed, no_drawings):
     price = 100 * np.exp(0.001 * np.random.default_rng(seed).normal(size=2500).cumsum())
-    pd.DataFrame({"time": pd.date_range("2024", periods=2500, freq="h"), "price": price}).to_csv("walk.csv", index=False)
+    pd.DataFrame({"time": pd.date_range("2024", periods=2500, freq="h"), "price": price}).to_csv(
+        "walk.csv", index=False
+    )
     options = ["--data.path=walk.csv", "--data.price=price", "--trainer.max_steps=30", "--logger=none"]
     assert main(["fit", "--config=oass-trading", *options, "--run_dir=run"]) == 0
     assert main(["predict", "--pretrained=run/best.ckpt", "--out=best.csv"]) == 0

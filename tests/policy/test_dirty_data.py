@@ -53,7 +53,9 @@ def blanked(frame, share, column="live_minutes"):
 def test_a_shipped_model_falls_back_on_the_usual_times(name, roads):
     frame, model = roads[roads["graph"] < 150], dagplan.load_pretrained(name)
     by_usual = dagplan.solve(frame.assign(cost=frame["usual_minutes"]))
-    costs = [own["cost"].iloc[path.edges].sum() for path, (_, own) in zip(by_usual, frame.groupby("graph"), strict=True)]
+    costs = [
+        own["cost"].iloc[path.edges].sum() for path, (_, own) in zip(by_usual, frame.groupby("graph"), strict=True)
+    ]
     usual = sum(costs) / sum(path.cost for path in dagplan.solve(frame)) - 1
     whole, gappy, blind = (regret(model, blanked(frame, share)) for share in (0, 0.4, 1))
     assert whole < gappy < usual
@@ -232,7 +234,11 @@ def test_training_graphs_are_never_scored_as_test_graphs(trips_run, trips_file, 
         assert "graphs that the model was trained on" in capsys.readouterr().err
     frame.groupby("graph", sort=False).sample(frac=1, random_state=0).to_csv("within.csv")
     trips(50, seed=1).to_csv("other.csv", index=False)
-    for options in (["--data.path=sorted.csv", "--data.split=all"], ["--data.path=within.csv"], ["--data.path=other.csv"]):
+    for options in (
+        ["--data.path=sorted.csv", "--data.split=all"],
+        ["--data.path=within.csv"],
+        ["--data.path=other.csv"],
+    ):
         assert main(["test", "--pretrained=run/last.ckpt", *options]) == 0
 
 

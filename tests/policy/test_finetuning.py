@@ -86,7 +86,11 @@ def test_a_model_remembers_its_mapping_for_the_files_that_need_it():
 
 def test_columns_are_matched_by_the_users_mapping_and_keep_their_scaling(trips_run):
     model, frame = dagplan.load_pretrained(trips_run / "last.ckpt"), trips(10, seed=3)
-    before = {key: value.clone() for key, value in model.state_dict().items() if key.split(".")[1] not in ("baseline", "units")}
+    before = {
+        key: value.clone()
+        for key, value in model.state_dict().items()
+        if key.split(".")[1] not in ("baseline", "units")
+    }
     adapted(model, frame.rename(columns={"live": "jam", "length": "LENGTH"}), columns={"live": "jam"})
     before = {key: value for key, value in before.items() if "usual_rewards" not in key}
     torch.testing.assert_close({key: model.state_dict()[key] for key in before}, before, rtol=0, atol=0)

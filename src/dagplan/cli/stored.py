@@ -26,7 +26,12 @@ RECIPE = (
     "trainer.limit_val_batches",
     "trainer.log_every_n_steps",
 )
-_SETUP = ("logger", "check_units", "data.num_workers", "data.split")  # with the Trainer's options, what else a resumed run keeps
+_SETUP = (
+    "logger",
+    "check_units",
+    "data.num_workers",
+    "data.split",
+)  # with the Trainer's options, what else a resumed run keeps
 _WORD = re.compile(r"[\w:-]*")  # With no dot or slash it names no class and no file.
 _LEFT_OUT = "(see the run's config)"
 

@@ -5,18 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from dagplan.core.conform import conform
-from dagplan.core.jit import kernel
-from dagplan.core.packed import Packed
-from dagplan.core.recurrences import Topology, optimum
-from dagplan.core.schema import LEVELS, Column, Schema
+from dagplan.core.recurrences import Topology
+from dagplan.core.schema import Column, Schema
 from dagplan.core.view import Horizon, View
-from dagplan.graph.attributes import array
-
 
 
 @dataclass(frozen=True)

@@ -157,7 +157,9 @@ class Observer(nn.Module):
                 codes = getattr(sample, f"{reader.level}_features")[:, int(position)]
                 codes = np.nan_to_num(codes, nan=len(table) - 1).astype(np.int64)
                 for part, end in enumerate(("source", "target")[: effects.width]):
-                    factors.append(Factor(table[:, part], codes[related_rows(sample, "edge", reader.level, end)[edges]]))
+                    factors.append(
+                        Factor(table[:, part], codes[related_rows(sample, "edge", reader.level, end)[edges]])
+                    )
         return factors
 
     def _channels(self, graphs: Packed, fitting: bool = False) -> Channels:

@@ -24,7 +24,9 @@ class Fitted(nn.Module):
 
     def set_extra_state(self, state: Tensor) -> None:
         if state.shape != self.values.shape:
-            raise RuntimeError(f"Error in loading:\nthe scaling has shape {list(state.shape)}, not {self.values.shape}.")
+            raise RuntimeError(
+                f"Error in loading:\nthe scaling has shape {list(state.shape)}, not {self.values.shape}."
+            )
         self.values = state.double().numpy(force=True).copy()
 
 

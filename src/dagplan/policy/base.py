@@ -74,7 +74,9 @@ class Policy(nn.Module):
         if odd.any():
             with torch.no_grad():
                 tamed = self.baseline.tamed(self.observe(to_packed(batch, names=False)), reward / self.reward_scale)
-            batch.edge_reward = batch.edge_reward + torch.from_numpy(np.where(odd, tamed * self.reward_scale - reward, 0))
+            batch.edge_reward = batch.edge_reward + torch.from_numpy(
+                np.where(odd, tamed * self.reward_scale - reward, 0)
+            )
         return batch
 
     def check_units(self, graphs: Packed, own_columns: Collection[str] | None = None) -> None:

@@ -4,7 +4,6 @@ import io
 import os
 import zipfile
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,6 @@ import torch
 from dagplan.core.catalogue import check_hash, find_checkpoint
 from dagplan.core.errors import InputError
 from dagplan.core.files import atomic_path
-from dagplan.core.schema import LEVELS, Column, Schema
-from dagplan.core.spec import Spec
-from dagplan.core.view import View
 from dagplan.policy.migrations import MIGRATIONS
 
 FORMAT_VERSION = 2

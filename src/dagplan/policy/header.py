@@ -46,5 +46,3 @@ def _column(name: str, categories: list[str] | None, raw: bool, optional: bool =
     if categories is None:
         return Column(name, raw=raw, optional=optional)
     return Column(name, tuple(categories), raw, optional)
-
-

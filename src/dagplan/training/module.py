@@ -9,7 +9,7 @@ import lightning as L
 import numpy as np
 import pyarrow as pa
 import torch
-from lightning.pytorch.utilities import rank_zero_info, rank_zero_warn
+from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
 from dagplan.core.errors import InputError, check_choice, listing
@@ -292,7 +292,13 @@ class PolicyModule(L.LightningModule):
 
     @classmethod
     def from_checkpoint(
-        cls, checkpoint: dict[str, Any], *, freeze_encoder: bool = False, refit_scaling: bool = False, check_units: bool = True, **overrides: Any
+        cls,
+        checkpoint: dict[str, Any],
+        *,
+        freeze_encoder: bool = False,
+        refit_scaling: bool = False,
+        check_units: bool = True,
+        **overrides: Any,
     ) -> Self:
         cls._check_method(checkpoint["dagplan"])
         accepted = cls.option_names()

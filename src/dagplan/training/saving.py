@@ -62,7 +62,12 @@ class RunCheckpoints(ModelCheckpoint):
 
     def state_dict(self) -> dict[str, Any]:
         seconds = time.process_time() - self._cpu_start
-        return {"best_regret": self.best_regret, "best_step": self.best_step, "cpu_seconds": seconds, "start": self._start}
+        return {
+            "best_regret": self.best_regret,
+            "best_step": self.best_step,
+            "cpu_seconds": seconds,
+            "start": self._start,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_regret = state_dict["best_regret"]

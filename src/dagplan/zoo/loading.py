@@ -8,7 +8,12 @@ from dagplan.training.method import Method, method_class
 
 
 def load_pretrained(
-    model: str | os.PathLike[str], *, freeze_encoder: bool = False, refit_scaling: bool = False, check_units: bool = True, **overrides: Any
+    model: str | os.PathLike[str],
+    *,
+    freeze_encoder: bool = False,
+    refit_scaling: bool = False,
+    check_units: bool = True,
+    **overrides: Any,
 ) -> Method:
     """A trained model on the CPU, ready to `plan` or to be fine-tuned by `Trainer.fit`.
 
@@ -21,4 +26,6 @@ def load_pretrained(
     """
     checkpoint = read_checkpoint(model)
     method = method_class(str(checkpoint["dagplan"].get("model")))
-    return method.from_checkpoint(checkpoint, freeze_encoder=freeze_encoder, refit_scaling=refit_scaling, check_units=check_units, **overrides)
+    return method.from_checkpoint(
+        checkpoint, freeze_encoder=freeze_encoder, refit_scaling=refit_scaling, check_units=check_units, **overrides
+    )
