@@ -8,7 +8,7 @@ from torch_geometric.data import Batch, InMemoryDataset
 import dagplan
 from dagplan import DAG, InputError
 from dagplan.graph.dag import to_packed
-from samples import trainer, trips
+from samples import CASES, trainer, trips
 
 
 def triangle():
@@ -103,3 +103,9 @@ def test_a_datasets_transform():
     wider = dagplan.GraphDataModule(Stored(dags, T.LocalDegreeProfile()), horizon=1, known=["x_4"])
     trainer(2).fit(dagplan.OASS(), wider)
     assert "x_4" in wider.graphs("train").schema.names
+
+
+def test_dags_that_the_first_release_saved_still_work():
+    (dag,) = torch.load(CASES.parent / "fixtures/format-1/dags.pt", weights_only=False)
+    assert dagplan.solve(dag)[0].nodes == [0, 1, 2]
+    assert columns(dag, "edge") == {"km": [5, 1, 2]}
