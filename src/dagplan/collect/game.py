@@ -1,16 +1,18 @@
 """The rules of Collect, for many mazes at once."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dagplan.collect.mazes import Mazes
-from dagplan.core.jit import kernel
+from dagplan.core.jit import inlined, kernel
 
 STEPS = 20
-STEP_REWARD, GOAL_REWARD, WALL_REWARD = -0.2, 2.0, -0.5
+STEP_REWARD = -0.2
+GOAL_REWARD = 2.0
+WALL_REWARD = -0.5
 NOISE = 0.3  # in the stochastic form, the chance that a goal moves, and that an action runs through a junction
 
 
@@ -53,22 +55,27 @@ def play(mazes: Mazes, player: Player, stochastic: bool = False) -> Rollouts:
     """Chance is seeded by each maze's grid, so an episode does not depend on which others are played beside it."""
     luck = np.array([zlib.crc32(grid.tobytes()) for grid in mazes.grids], dtype=np.uint64)
     now = first_situations(mazes)
-    seen, turns, rows = [], [], 0
+    situations = []
+    outcomes = []
+    rows = 0
     while len(now.maze):
         action = np.asarray(player(now), dtype=np.int64)
         if action.shape != now.maze.shape or ((action < 0) | (action > 3)).any():
             raise ValueError("A player must give an action from 0 to 3 for each situation.")
-        after = now.take(np.arange(len(action)))
+        after = Situations(*(field.copy() for field in now))
         reward = _act_all(mazes.neighbours, *after, action, luck, NOISE * stochastic)
         going = (after.time > 0) & (after.goals >= 0).any(axis=1)
         rows += len(action)
-        seen.append(now)
-        turns.append(
-            (action, reward, now.time - after.time, after.cell, np.where(going, rows + going.cumsum() - 1, -1))
-        )
+        following = np.where(going, rows + going.cumsum() - 1, -1)
+        situations.append(now)
+        outcomes.append((action, reward, now.time - after.time, after.cell, following))
         now = after.take(going)
-    before = Situations(*map(np.concatenate, zip(*seen, strict=True)))
-    return Rollouts(before, *map(np.concatenate, zip(*turns, strict=True)))
+    return Rollouts(Situations(*_joined(situations)), *_joined(outcomes))
+
+
+def _joined(turns: Sequence[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """Each field, over all the turns."""
+    return [np.concatenate(field) for field in zip(*turns, strict=True)]
 
 
 @kernel
@@ -82,6 +89,7 @@ def _act_all(
     luck: np.ndarray,
     noise: float,
 ) -> np.ndarray:
+    """[S] the rewards. It updates `cell`, `goals`, `time` and `luck`."""
     reward = np.empty(len(maze))
     for i, m in enumerate(maze):
         cell[i], time[i], reward[i] = act(neighbours, cell[i], goals[i], time[i], action[i], luck[m : m + 1], noise)
@@ -93,24 +101,44 @@ def act(
     neighbours: np.ndarray, cell: int, goals: np.ndarray, time: int, action: int, luck: np.ndarray, noise: float
 ) -> tuple[int, int, float]:
     """One action in one maze: the new cell, the time left and the reward. It updates `goals` and `luck` [1]."""
-    reward, going = 0.0, True
+    reward = 0.0
+    going = True
     while going and time > 0:
         time -= 1
         if neighbours[cell, action] < 0:
-            reward, going = reward + WALL_REWARD, False
+            reward += WALL_REWARD
+            going = False
         else:
             cell = neighbours[cell, action]
-            for g in range(len(goals)):
-                if goals[g] == cell:
-                    goals[g], going = -1, False
-            reward += STEP_REWARD if going else GOAL_REWARD
-            exits = 0
-            for direction in range(4):
-                exits += neighbours[cell, direction] >= 0
-            going = going and neighbours[cell, action] >= 0 and (exits <= 2 or _uniform(luck) < noise)
+            if _collect(goals, cell):
+                reward += GOAL_REWARD
+                going = False
+            else:
+                reward += STEP_REWARD
+                going = _runs_on(neighbours, cell, action, luck, noise)
         if noise:
             _move_goals(neighbours, cell, goals, luck, noise)
     return cell, time, reward
+
+
+@inlined
+def _collect(goals: np.ndarray, cell: int) -> bool:
+    """Take the goal in the cell, if there is one."""
+    found = False
+    for g in range(len(goals)):
+        if goals[g] == cell:
+            goals[g] = -1
+            found = True
+    return found
+
+
+@inlined
+def _runs_on(neighbours: np.ndarray, cell: int, action: int, luck: np.ndarray, noise: float) -> bool:
+    """A move stops before a wall and, but for chance, at a junction."""
+    exits = 0
+    for direction in range(4):
+        exits += neighbours[cell, direction] >= 0
+    return neighbours[cell, action] >= 0 and (exits <= 2 or _uniform(luck) < noise)
 
 
 @kernel

@@ -20,14 +20,16 @@ def to_graphs(grids: np.ndarray) -> Packed:
     cell = is_open.cumsum(1) - 1
     onward = np.stack([is_open & np.roll(is_open, -stride, 1) for stride in (1, SIDE)], axis=2)
     maze, square, down = onward.nonzero()
-    ends = cell[maze, square], cell[maze, square + np.where(down, SIDE, 1)]
+    source = cell[maze, square]
+    target = cell[maze, square + np.where(down, SIDE, 1)]
     features = np.stack([is_open.nonzero()[1], grids[is_open] - EMPTY], axis=1)
-    return pack(RawGraphs(is_open.sum(1), onward.sum((1, 2)), *ends, SCHEMA, node_features=features))
+    return pack(RawGraphs(is_open.sum(1), onward.sum((1, 2)), source, target, SCHEMA, node_features=features))
 
 
 def to_mazes(graphs: Packed) -> Mazes:
     own = graphs.node_row >= 0
     square, piece = graphs.node_features[own].astype(np.int64).T
     grids = np.full((len(graphs), SQUARES), WALL, dtype=np.int8)
-    grids[np.repeat(np.arange(len(graphs)), np.diff(graphs.node_ptr))[own], square] = piece + EMPTY
+    maze = np.repeat(np.arange(len(graphs)), np.diff(graphs.node_ptr))[own]
+    grids[maze, square] = piece + EMPTY
     return Mazes.of(grids)

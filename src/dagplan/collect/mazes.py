@@ -1,4 +1,4 @@
-"""Making mazes, and turning them into graphs."""
+"""Making mazes, and finding the ways through them."""
 
 from typing import NamedTuple
 
@@ -9,8 +9,7 @@ from dagplan.core.jit import kernel
 SIDE = 10
 SQUARES = SIDE * SIDE
 LONGEST_MOVE = SIDE - 3
-ACTIONS = ("up", "right", "down", "left")
-STRIDES = (-SIDE, 1, SIDE, -1)
+STRIDES = (-SIDE, 1, SIDE, -1)  # of the actions: up, right, down, left
 WALL, EMPTY, GOAL, AGENT = range(4)
 
 
@@ -23,11 +22,17 @@ def make_grid(rng: np.random.Generator, goals: int, openings: int) -> np.ndarray
     for _ in range(openings):
         thin = [square for square in range(SQUARES) if _is_thin_wall(grid, square)]
         if thin:
-            grid[thin[int(rng.random() * len(thin))]] = EMPTY
-    for piece in range(goals + 1):
+            grid[thin[_draw(rng, len(thin))]] = EMPTY
+    for piece in [AGENT] + [GOAL] * goals:
         empty = np.flatnonzero(grid == EMPTY)
-        grid[empty[int(rng.random() * len(empty))]] = GOAL if piece else AGENT
+        grid[empty[_draw(rng, len(empty))]] = piece
     return grid
+
+
+@kernel
+def _draw(rng: np.random.Generator, count: int) -> int:
+    """One of 0 to `count - 1`."""
+    return int(rng.random() * count)
 
 
 @kernel
@@ -37,6 +42,7 @@ def _is_inner_wall(grid: np.ndarray, square: int) -> bool:
 
 @kernel
 def _is_thin_wall(grid: np.ndarray, square: int) -> bool:
+    """Whether it has corridors on two opposite sides, and walls on the other two."""
     if not _is_inner_wall(grid, square):
         return False
     return grid[square - 1] == grid[square + 1] != grid[square - SIDE] == grid[square + SIDE]
@@ -46,18 +52,22 @@ def _is_thin_wall(grid: np.ndarray, square: int) -> bool:
 def _carve(rng: np.random.Generator) -> np.ndarray:
     """A tree of corridors, by randomised depth-first search."""
     grid = np.full(SQUARES, WALL, dtype=np.int8)
-    start = (1 + int(rng.random() * (SIDE - 2))) * SIDE + 1 + int(rng.random() * (SIDE - 2))
+    row = 1 + _draw(rng, SIDE - 2)
+    column = 1 + _draw(rng, SIDE - 2)
+    start = row * SIDE + column
     grid[start] = EMPTY
     trail = [(start, 0, False)]  # a square, the stride that entered it, and whether that was a turn
     while trail:
         square, entered, turned = trail[-1]
         ways = []
         for stride in STRIDES:
-            allowed = (stride == entered or not turned) and _is_inner_wall(grid, square + stride)
-            if allowed and sum([grid[square + stride + side] != WALL for side in STRIDES]) == 1:
+            if turned and stride != entered:  # A corridor never turns twice in a row.
+                continue
+            ahead = square + stride
+            if _is_inner_wall(grid, ahead) and sum([grid[ahead + side] != WALL for side in STRIDES]) == 1:
                 ways.append(stride)
         if ways:
-            stride = ways[int(rng.random() * len(ways))]
+            stride = ways[_draw(rng, len(ways))]
             grid[square + stride] = EMPTY
             trail.append((square + stride, stride, entered != 0 and stride != entered))
         else:
@@ -88,17 +98,21 @@ class Mazes(NamedTuple):
 
 @kernel
 def _hops(neighbours: np.ndarray, square: np.ndarray) -> np.ndarray:
+    """A breadth-first search from every cell."""
     hops = np.full((len(square), SQUARES), -1, dtype=np.int8)
     queue = np.empty(SQUARES, dtype=np.int64)
     for origin in range(len(square)):
-        queue[0], hops[origin, square[origin]] = origin, 0
-        done, size = 0, 1
+        hops[origin, square[origin]] = 0
+        queue[0] = origin
+        done = 0
+        size = 1
         while done < size:
             cell = queue[done]
             done += 1
             for direction in range(4):
                 other = neighbours[cell, direction]
                 if other >= 0 and hops[origin, square[other]] < 0:
-                    queue[size], hops[origin, square[other]] = other, hops[origin, square[cell]] + 1
+                    hops[origin, square[other]] = hops[origin, square[cell]] + 1
+                    queue[size] = other
                     size += 1
     return hops

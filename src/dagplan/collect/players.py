@@ -7,7 +7,7 @@ import numpy as np
 
 from dagplan.collect.game import STEPS, Player, Rollouts, Situations, act
 from dagplan.collect.mazes import SQUARES, Mazes
-from dagplan.core.jit import kernel
+from dagplan.core.jit import inlined, kernel
 from dagplan.core.recurrences import optimum
 
 
@@ -20,8 +20,11 @@ def nearest_goal(mazes: Mazes) -> Player:
     """Heads for whichever goal is fewest steps away, deciding afresh at every action."""
 
     def player(now: Situations) -> np.ndarray:
-        cells, goals = mazes.neighbours[now.cell][:, :, None], now.goals[:, None, :]
-        return np.where((cells < 0) | (goals < 0), SQUARES, mazes.hops[cells, mazes.square[goals]]).min(2).argmin(1)
+        cells = mazes.neighbours[now.cell][:, :, None]
+        goals = now.goals[:, None, :]
+        hops = mazes.hops[cells, mazes.square[goals]]  # [S, 4, goals]
+        hops[(cells < 0) | (goals < 0)] = SQUARES
+        return hops.min(axis=2).argmin(axis=1)
 
     return player
 
@@ -30,9 +33,11 @@ def optimal(mazes: Mazes) -> Player:
     """Follows the best path through the deterministic form's DAG."""
     actions = np.zeros((len(mazes.grids), STEPS + 1), dtype=np.int64)
     for maze, (offsets, target, reward, time) in enumerate(_dags(mazes)):
-        worth, node = reward + optimum(offsets, target, reward, 1.0)[target], 0
+        worth = reward + optimum(offsets, target, reward, 1.0)[target]
+        node = 0
         while offsets[node] < offsets[node + 1]:
-            actions[maze, time[node]] = action = worth[offsets[node] : offsets[node + 1]].argmax()
+            action = worth[offsets[node] : offsets[node + 1]].argmax()
+            actions[maze, time[node]] = action
             node = target[offsets[node] + action]
     return lambda now: actions[now.maze, now.time]
 
@@ -40,11 +45,15 @@ def optimal(mazes: Mazes) -> Player:
 def exact_values(mazes: Mazes, episodes: Rollouts, gamma: float) -> np.ndarray:
     """[S] the optimal value before each action of deterministic `episodes`, discounted by `gamma` for each step."""
     values = np.empty(len(episodes.action))
-    for row, (offsets, target, reward, time) in enumerate(_dags(mazes)):
+    for maze, (offsets, target, reward, time) in enumerate(_dags(mazes)):
         discount = gamma ** (STEPS - time)  # Actions differ in length, so the rewards carry the discount.
-        value, node = optimum(offsets, target, reward * discount.repeat(np.diff(offsets)), 1.0) / discount, 0
+        value = optimum(offsets, target, reward * discount.repeat(np.diff(offsets)), 1.0) / discount
+        node = 0
+        row = maze  # The first actions come first.
         while row >= 0:
-            values[row], node, row = value[node], target[offsets[node] + episodes.action[row]], episodes.following[row]
+            values[row] = value[node]
+            node = target[offsets[node] + episodes.action[row]]
+            row = episodes.following[row]
     return values
 
 
@@ -63,28 +72,47 @@ def _unfold(
 
     `known` is working space, all -1 before and after.
     """
-    layers = [[(start, (1 << len(goals)) - 1)][: int(time == STEPS)] for time in range(STEPS + 1)]
-    first = np.zeros(STEPS + 1, dtype=np.int64)
-    offsets, edges = [0], []
+    # A state is a cell and a bit for each goal that is left. The slice gives numba the type of an empty list.
+    everything = (start, (1 << len(goals)) - 1)
+    layers = [[everything][:0] for _ in range(STEPS + 1)]
+    layers[STEPS].append(everything)
+    first_node = np.zeros(STEPS + 1, dtype=np.int64)  # of each layer
+    offsets = [0]
+    edges = []  # the layer that each leads to, the position in it, and the reward
     times: list[int] = []
-    left, luck = goals.copy(), np.zeros(1, dtype=np.uint64)
+    left = goals.copy()
+    no_luck = np.zeros(1, dtype=np.uint64)
     for time in range(STEPS, -1, -1):
-        first[time] = len(times)
-        for cell, mask in layers[time]:
-            known[time, mask * SQUARES + square[cell]] = -1
-            for action in range(4 if time and mask else 0):
-                for g in range(len(goals)):
-                    left[g] = goals[g] if mask >> g & 1 else -1
-                landing, later, reward = act(neighbours, cell, left, time, action, luck, 0.0)
-                rest = 0
-                for g in range(len(goals)):
-                    rest |= (left[g] >= 0) << g
-                key = rest * SQUARES + square[landing]
-                if known[later, key] < 0:
-                    known[later, key] = len(layers[later])
-                    layers[later].append((landing, rest))
-                edges.append((later, known[later, key], reward))
+        first_node[time] = len(times)
+        for cell, bits in layers[time]:
+            known[time, bits * SQUARES + square[cell]] = -1
+            if time > 0 and bits != 0:
+                for action in range(4):
+                    _unpack(bits, goals, left)
+                    landing, later, reward = act(neighbours, cell, left, time, action, no_luck, 0.0)
+                    rest = _pack(left)
+                    key = rest * SQUARES + square[landing]
+                    if known[later, key] < 0:
+                        known[later, key] = len(layers[later])
+                        layers[later].append((landing, rest))
+                    edges.append((later, known[later, key], reward))
             offsets.append(len(edges))
             times.append(time)
-    target = np.array([first[later] + position for later, position, _ in edges])
-    return np.array(offsets), target, np.array([edge[2] for edge in edges]), np.array(times)
+    target = np.array([first_node[later] + position for later, position, _ in edges])
+    return np.array(offsets), target, np.array([reward for _, _, reward in edges]), np.array(times)
+
+
+@inlined
+def _pack(goals: np.ndarray) -> int:
+    """A bit for each goal that is left."""
+    bits = 0
+    for g in range(len(goals)):
+        bits |= (goals[g] >= 0) << g
+    return bits
+
+
+@inlined
+def _unpack(bits: int, goals: np.ndarray, left: np.ndarray) -> None:
+    """Fill `left` with the goals whose bits are set, and -1 for the others."""
+    for g in range(len(goals)):
+        left[g] = goals[g] if bits >> g & 1 else -1

@@ -12,7 +12,8 @@ from dagplan.evaluation.plots import colours
 
 ARROWS = "↑→↓←"
 DECISIONS = 6  # whose plans are drawn
-GOAL_COLOUR, REJECTED_COLOUR = "#e6a800", "#56b4e9"
+GOAL_COLOUR = "#e6a800"
+REJECTED_COLOUR = "#56b4e9"
 
 
 def draw_episode(figure: Figure, grid: np.ndarray, records: Mapping[str, Record]) -> None:
@@ -28,18 +29,24 @@ def draw_episode(figure: Figure, grid: np.ndarray, records: Mapping[str, Record]
         axes.set_xlabel("● start    ★ goals at the start", fontsize=8)
 
     record = records["model"]
-    if (plans := record.plans) is None:
+    plans = record.plans
+    if plans is None:
         return
     second, best = np.sort(plans.worth, axis=1)[:, -2:].T
-    for panel, turn in enumerate(np.sort(np.argsort(best - second, kind="stable")[:DECISIONS])):
+    closest = np.argsort(best - second, kind="stable")[:DECISIONS]
+    for panel, turn in enumerate(np.sort(closest)):
         row, column = divmod(panel, DECISIONS // 2)
         axes = figure.add_subplot(panels[row, 2 + column])
         _draw_maze(axes, grid, record, turn, 1.0)
         for action, line in enumerate(plans.lines[turn]):
-            squares, taken = np.append(record.squares[turn], line[line >= 0]), action == record.action[turn]
-            style = (colour["model"], 2.0) if taken else (REJECTED_COLOUR, 1.2)
-            if (squares != squares[0]).any():
-                _draw_line(axes, squares, np.linspace(0, -0.25 if taken else 0.25, len(squares)), *style)
+            squares = np.append(record.squares[turn], line[line >= 0])
+            if (squares == squares[0]).all():
+                continue
+            drift = np.linspace(0, 0.25, len(squares))
+            if action == record.action[turn]:
+                _draw_line(axes, squares, -drift, colour["model"], 2.0)
+            else:
+                _draw_line(axes, squares, drift, REJECTED_COLOUR, 1.2)
         axes.set_title(f"plan with {record.time[turn]} steps left", fontsize=9)
         worths = [f"{arrow}{q:.1f}" for arrow, q in zip(ARROWS, plans.worth[turn], strict=True) if np.isfinite(q)]
         axes.set_xlabel("  ".join(worths), fontsize=8)
@@ -65,7 +72,9 @@ def _draw_line(axes: Axes, squares: np.ndarray, drift: np.ndarray, colour: str, 
 
 def draw_scores(figure: Figure, rewards: Mapping[str, np.ndarray]) -> None:
     """For each player, the share of mazes in which it scores more than a given amount."""
-    axes, colour, shares = figure.subplots(), colours(list(rewards)), np.linspace(0, 1, 201)
+    axes = figure.subplots()
+    colour = colours(list(rewards))
+    shares = np.linspace(0, 1, 201)
     for name, scores in rewards.items():
         if np.isfinite(scores).all():
             axes.plot(np.quantile(scores, 1 - shares), shares, color=colour[name], label=f"{name}: {scores.mean():.2f}")

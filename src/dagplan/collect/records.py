@@ -29,13 +29,15 @@ class Record(NamedTuple):
     def of(mazes: Mazes, episodes: Rollouts, maze: int, plans: Plans | None = None) -> "Record":
         rows = np.flatnonzero(episodes.before.maze == maze)
         before = episodes.before.take(rows)
+        if plans is not None:
+            plans = Plans(plans.worth[rows], plans.lines[rows])
         return Record(
-            mazes.square[np.append(before.cell[0], episodes.landing[rows])],
-            np.where(before.goals >= 0, mazes.square[before.goals], -1),
-            before.time,
-            episodes.action[rows],
-            episodes.reward[rows],
-            None if plans is None else Plans(plans.worth[rows], plans.lines[rows]),
+            squares=mazes.square[np.append(before.cell[0], episodes.landing[rows])],
+            goals=np.where(before.goals >= 0, mazes.square[before.goals], -1),
+            time=before.time,
+            action=episodes.action[rows],
+            reward=episodes.reward[rows],
+            plans=plans,
         )
 
 
