@@ -128,7 +128,6 @@ class Series(nn.Module):
 class Inputs(nn.Module):
     """What a network reads of "step_known" or "step_local": all but the raw columns, and the share that is missing."""
 
-    values: Tensor  # [inputs] the channel of each input
     flags: Tensor  # [columns of numbers] the weight of each one's flag in the share that is missing
 
     def __init__(self, layout: Layout, tensor: str) -> None:
@@ -136,21 +135,21 @@ class Inputs(nn.Module):
         given = layout.channels(tensor)
         raw = _raw_names(layout, "step")
         flags = [channel for channel in given if channel.part == Channel.MISSING]
-        values = [i for i, channel in enumerate(given) if channel.part != Channel.MISSING and channel.column not in raw]
+        self.positions = [i for i, c in enumerate(given) if c.part != Channel.MISSING and c.column not in raw]
         counted = torch.tensor([float(flag.column not in raw) for flag in flags])
 
-        self.channels: list[Hashable] = [given[i] for i in values]
+        self.channels: list[Hashable] = [given[i] for i in self.positions]
         self.flagged = bool(counted.any())
         if self.flagged:
             self.channels.append((tensor, "missing"))
-            values.append(0)  # It holds the place of the share.
-        self.register_buffer("values", torch.tensor(values, dtype=torch.int64), persistent=False)
+            self.positions.append(0)  # It holds the place of the share.
         self.register_buffer("flags", counted / counted.sum().clamp(min=1))
         self.input_channels = {"flags": flags}
 
     def forward(self, channels: Tensor, rows: Tensor) -> Tensor:
         """[G, T, inputs] from `channels` [S, *], laid out by `rows` [G, T]."""
-        inputs = channels.gather(1, self.values.expand(len(channels), -1)).clamp_(-LARGEST_INPUT, LARGEST_INPUT)
+        positions = torch.tensor(self.positions, dtype=torch.int64, device=channels.device)
+        inputs = channels.gather(1, positions.expand(len(channels), -1)).clamp_(-LARGEST_INPUT, LARGEST_INPUT)
         if self.flagged:
             # The flags follow the values, one for each.
             inputs[:, -1] = channels[:, len(self.flags) : 2 * len(self.flags)] @ self.flags
