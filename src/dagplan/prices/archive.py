@@ -20,9 +20,12 @@ def read_archive(path: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             found = {name: np.asarray(archive[name]) for name in ARRAYS if name in archive}
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"Cannot read {title} as arrays of numbers: {printable(error)}") from None
-    if lacking := [name for name in ARRAYS if name not in found or found[name].dtype.kind not in "biuf"]:
+    lacking = [name for name in ARRAYS if name not in found or found[name].dtype.kind not in "biuf"]
+    if lacking:
         raise InputError(f"{title} has no array of numbers named {listing(lacking)}.")
-    inputs, ask, bid = found["input_data"], *(found[name].astype(np.float64) for name in ARRAYS[1:])
+    inputs = found["input_data"]
+    ask = found["buy_price"].astype(np.float64)
+    bid = found["sell_price"].astype(np.float64)
     if inputs.ndim != 3 or not inputs.shape[:2] == ask.shape == bid.shape or not ask.size:
         shapes = ", ".join(f"{name} {list(values.shape)}" for name, values in found.items())
         raise InputError(f"{title} needs inputs [windows, steps, features] and prices [windows, steps], not {shapes}.")
@@ -48,16 +51,18 @@ def overlapping(windows: np.ndarray, others: np.ndarray) -> np.ndarray:
 def _repeats(windows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Which of `windows` [G, T] hold a run of moving prices that one of `others` holds too, as sliding windows do."""
     run = min(RUN, windows.shape[1])
-
-    def fingerprints(prices: np.ndarray) -> np.ndarray:
-        bits, count = np.ascontiguousarray(prices).view(np.uint64), prices.shape[1] - run + 1
-        mixed = bits ^ (bits >> np.uint64(32))
-        prints = np.zeros((len(prices), count), dtype=np.uint64)
-        for k in range(run):
-            prints = prints * np.uint64(0x9E3779B97F4A7C15) + mixed[:, k : k + count]
-        return prints
-
     # A price that hardly moves repeats itself by chance.
     moves = np.cumsum(np.diff(windows, prepend=windows[:, :1]) != 0, axis=1)
     moving = moves[:, run - 1 :] - moves[:, : windows.shape[1] - run + 1] >= run // 2
-    return (np.isin(fingerprints(windows), fingerprints(others)) & moving).any(axis=1)
+    return (np.isin(_hashes(windows, run), _hashes(others, run)) & moving).any(axis=1)
+
+
+def _hashes(prices: np.ndarray, run: int) -> np.ndarray:
+    """[G, T - run + 1] a hash of each run of prices."""
+    bits = np.ascontiguousarray(prices).view(np.uint64)
+    mixed = bits ^ (bits >> np.uint64(32))
+    count = prices.shape[1] - run + 1
+    hashes = np.zeros((len(prices), count), dtype=np.uint64)
+    for k in range(run):
+        hashes = hashes * np.uint64(0x9E3779B97F4A7C15) + mixed[:, k : k + count]
+    return hashes

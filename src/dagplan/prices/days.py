@@ -1,19 +1,13 @@
-"""Prices cut into calendar days, with what the days before say about each one.
-
-Every column here but the price and its miss is known at midnight, from earlier days and the user's known columns.
-"""
-
-from collections.abc import Mapping
+"""Rows cut into calendar days, and what the days before say about each row."""
 
 import numpy as np
 
 from dagplan.core.errors import InputError
-from dagplan.prices.columns import ERROR, EXPECTED, FORECAST, MISS, PAST_MISSES, PRICE, SEVEN_DAY_MEAN
 from dagplan.series.features import (
     DAY,
-    Columns,
-    calendar,
-    coalesce,
+    FRIDAY,
+    SATURDAY,
+    SUNDAY,
     earlier,
     ratio,
     seconds_into_day,
@@ -21,149 +15,120 @@ from dagplan.series.features import (
     weekday,
 )
 
-KNOWN_SLOTS = 4  # a model always has this many, so that it can take another market's forecasts, or none
 SHORTEST_STEP = 300  # seconds; the lookahead's work grows with the square of a day's steps
 
 
 class Days:
-    """Rows, oldest first, laid out as [days, times of day]. A clock change's repeated hour has one place."""
+    """T rows, oldest first, laid out as [days, times of day]. A clock change's repeated hour has one place.
+
+    The methods take a value for each row [T], and give one unless they say otherwise.
+    """
 
     def __init__(self, time: np.ndarray) -> None:
-        self.time = time
         date = time.astype("datetime64[D]")
+        self.time = time
         self.starts = np.flatnonzero(np.append(True, date[1:] != date[:-1]))
         self.stops = np.append(self.starts[1:], len(time))
         self.day = np.repeat(np.arange(len(self.starts)), self.stops - self.starts)
-        self.seconds = self._step(date)
+        self.seconds = self._spacing()
         self.slot = seconds_into_day(time) // self.seconds
 
-    def _step(self, date: np.ndarray) -> int:
+    def _spacing(self) -> int:
         """The seconds that a row stands for. Rows may be missing, but every day must keep the same beat."""
         gaps = np.diff(self.time).astype(np.int64)
-        within = np.flatnonzero((date[1:] == date[:-1]) & (gaps > 0))
-        if not len(within):
+        rows = np.flatnonzero((np.diff(self.day) == 0) & (gaps > 0))
+        if len(rows) == 0:
             raise InputError("A battery needs several prices a day, and no day here has more than one.")
-        sizes, counts = np.unique(gaps[within], return_counts=True)
+        gaps = gaps[rows]
+        sizes, counts = np.unique(gaps, return_counts=True)
         step = int(sizes[counts.argmax()])
         if step < SHORTEST_STEP or DAY % step:
             raise InputError(
                 f"Prices are {step:,} s apart; a step must divide a day and last {SHORTEST_STEP} s or more."
             )
-        wide, steps = (
-            np.bincount(self.day[within], weights)[self.day[within]] for weights in (gaps[within] > step, None)
-        )
-        if (odd := (gaps[within] % step > 0) | ((wide == steps) & (steps > 3))).any():
-            at = within[odd.argmax()]
+
+        day = self.day[rows]
+        gaps_in_day = np.bincount(day)
+        slower_all_day = (np.bincount(day, gaps > step) == gaps_in_day) & (gaps_in_day > 3)
+        off_beat = (gaps % step > 0) | slower_all_day[day]
+        if off_beat.any():
+            first = off_beat.argmax()
             raise InputError(
-                f"Most prices are {step / 60:g} minutes apart, but those from {self.time[at]} are {gaps[at] / 60:g}. "
-                "Resample the file to one spacing."
+                f"Most prices are {step / 60:g} minutes apart, but those from {self.time[rows[first]]} are "
+                f"{gaps[first] / 60:g}. Resample the file to one spacing."
             )
         return step
 
-    def grid(self, values: np.ndarray) -> np.ndarray:
-        grid = np.full((len(self.starts), DAY // self.seconds), np.nan)
-        grid[self.day, self.slot] = values
-        return grid
-
-    def rows(self, grid: np.ndarray) -> np.ndarray:
-        """Back from [days, times of day], or from [days, 1]."""
-        return grid[self.day, self.slot if grid.shape[1] > 1 else 0]
+    def any(self, flags: np.ndarray) -> np.ndarray:
+        """[days] whether any of the day's rows is flagged."""
+        return np.logical_or.reduceat(flags, self.starts)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        """[days, 1] each day's mean, without what is missing."""
+        """The mean over the row's day, without what is missing."""
         present = ~np.isnan(values)
-        return ratio(np.bincount(self.day, np.where(present, values, 0.0)), np.bincount(self.day, present))[:, None]
-
-    def ago(self, values: np.ndarray, days: int) -> np.ndarray:
-        return self.rows(earlier(self.grid(values), days))
-
-    def usual(self, values: np.ndarray, span: float) -> np.ndarray:
-        """The mean at the same time on earlier days, fading over about `span` of them."""
-        return self.rows(earlier(trailing_mean(self.grid(values), span)))
-
-    def level(self, values: np.ndarray, span: float) -> np.ndarray:
-        """The same, over all times of day."""
-        return self.rows(earlier(trailing_mean(self.mean(values), span)))
-
-    def alike(self, values: np.ndarray) -> np.ndarray:
-        """Like `usual`, but over earlier days of the same kind: weekday, Saturday or Sunday."""
-        kind, grid = np.maximum(weekday(self.time[self.starts]), 4), self.grid(values)
-        for days in (kind == 4, kind == 5, kind == 6):
-            grid[days] = earlier(trailing_mean(grid[days], 5))
-        return self.rows(grid)
+        totals = np.bincount(self.day, np.where(present, values, 0.0))
+        return ratio(totals, np.bincount(self.day, present))[self.day]
 
     def beside(self, values: np.ndarray, steps: int) -> np.ndarray:
         """The value some steps on, stopping at the day's ends."""
-        return values[np.clip(np.arange(len(values)) + steps, self.starts[self.day], self.stops[self.day] - 1)]
+        rows = np.arange(len(values)) + steps
+        return values[rows.clip(self.starts[self.day], self.stops[self.day] - 1)]
+
+    def run_lengths(self, flags: np.ndarray) -> np.ndarray:
+        """How many rows of the day in succession, up to and including each, are flagged."""
+        rows = np.arange(len(flags))
+        return rows - np.maximum.accumulate(np.where(flags, self.starts[self.day] - 1, rows))
+
+    def interpolated(self, values: np.ndarray) -> np.ndarray:
+        """Gaps bridged within each day, and the day's first and last values held to its ends."""
+        missing = np.isnan(values)
+        values = values.copy()
+        for day in np.flatnonzero(self.any(missing) & self.any(~missing)):
+            rows = np.arange(self.starts[day], self.stops[day])
+            present = rows[~missing[rows]]
+            values[rows] = np.interp(rows, present, values[present])
+        return values
+
+
+class History:
+    """What is known at midnight of a value [T], from the earlier days less their `wild` rows [T]."""
+
+    def __init__(self, days: Days, wild: np.ndarray) -> None:
+        self.days = days
+        self.wild = wild
+
+    def trusted(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self.wild, np.nan, values)
+
+    def ago(self, values: np.ndarray, days: int) -> np.ndarray:
+        """The value at the same time so many days ago."""
+        return self._rows(earlier(self._grid(values), days))
+
+    def usual(self, values: np.ndarray, span: float) -> np.ndarray:
+        """The mean at the same time on earlier days, fading over about `span` of them."""
+        return self._rows(earlier(trailing_mean(self._grid(values), span)))
+
+    def level(self, values: np.ndarray, span: float) -> np.ndarray:
+        """The same, over all times of day."""
+        daily = self.days.mean(self.trusted(values))[self.days.starts]
+        return earlier(trailing_mean(daily, span))[self.days.day]
+
+    def alike(self, values: np.ndarray) -> np.ndarray:
+        """Like `usual`, but over earlier days of the same kind: weekday, Saturday or Sunday."""
+        day = weekday(self.days.time[self.days.starts])
+        grid = self._grid(values)
+        for kind in (day <= FRIDAY, day == SATURDAY, day == SUNDAY):
+            grid[kind] = earlier(trailing_mean(grid[kind], 5))
+        return self._rows(grid)
 
     def last_night(self, values: np.ndarray) -> np.ndarray:
-        return earlier(values[self.stops - 1])[self.day]
+        """The last value of the day before."""
+        return earlier(self.trusted(values)[self.days.stops - 1])[self.days.day]
 
+    def _grid(self, values: np.ndarray) -> np.ndarray:
+        grid = np.full((len(self.days.starts), DAY // self.days.seconds), np.nan)
+        grid[self.days.day, self.days.slot] = self.trusted(values)
+        return grid
 
-def day_columns(days: Days, price: np.ndarray, known: Mapping[str, np.ndarray]) -> Columns:
-    """The step columns. What a network reads is in units of the usual error, and has none of the user's names."""
-    week = np.stack([days.ago(price, n) for n in range(1, 8)])
-    seven_days = ratio(np.nansum(week, axis=0), (~np.isnan(week)).sum(axis=0))
-    usual = days.usual(price, 7)
-    guess = _blend(days, price, [usual, *(known[name] for name in sorted(known))])
-    # Until the guesses have a record the blend may be far off, and that must not linger in the means.
-    settled = np.where(days.day >= 2, guess, np.nan)
-    miss = price - settled
-    # On a file's first day there may be nothing to go on but the opening price, which every decision sees.
-    expected = coalesce(guess, days.rows(days.mean(guess)), price[days.starts][days.day], 0.0)
-    middle = days.rows(days.mean(expected))
-    swing = days.rows(days.mean(np.abs(expected - middle)))
-    errors = (days.level(np.abs(miss), 14), swing / 2, np.abs(middle) / 10)
-    error = coalesce(*(np.where(values > 1e-6 * np.abs(middle), values, np.nan) for values in errors), 1.0)
-
-    prices = {
-        "yesterday": days.ago(price, 1),
-        "a week ago": days.ago(price, 7),
-        "lately": usual,
-        "this month": days.usual(price, 28),
-        "on like days": days.alike(price),
-        "expected a step before": days.beside(expected, -1),
-        "expected a step after": days.beside(expected, 1),
-        "expected over the day": middle,
-    }
-    misses = {
-        "miss yesterday": days.ago(miss, 1),
-        "miss lately": days.usual(miss, 7),
-        "miss this month": days.usual(miss, 28),
-        "miss on like days": days.alike(miss),
-        "miss last night": days.last_night(miss) * 0.8 ** (seconds_into_day(days.time) / 3600),
-        "miss over yesterday": days.level(miss, 1),
-    }
-    # Forecasts miss by more where they are far from the usual level.
-    unusual = coalesce(expected - days.level(price, 28), 0.0) / error
-    doubt = error * (1 + (unusual / 4) ** 2) ** 0.25
-    own = {PRICE: price, EXPECTED: expected, ERROR: doubt}
-    own[MISS] = np.arcsinh((price - expected) / doubt)
-    own[SEVEN_DAY_MEAN] = coalesce(seven_days, days.rows(days.mean(seven_days)))
-    own[FORECAST] = coalesce(*list(known.values())[:1], own[SEVEN_DAY_MEAN])
-    # Rounded, or without forecasts the rounding error in "lately" would be scaled up into a feature.
-    own |= {name: ((values - expected) / error).round(9) for name, values in prices.items()}
-    own |= {name: values / error for name, values in misses.items()}
-    own["size of misses lately"] = np.log(0.1 + days.usual(np.abs(miss), 14) / error)
-    own["size of the miss yesterday"] = np.log1p(np.abs(misses["miss yesterday"]) / error)
-    own |= calendar(days.time, 4)
-    # One wild day must not pass for the usual shape of the misses.
-    tamed = miss / doubt / np.sqrt((1 + days.rows(days.mean((miss / doubt) ** 2))) / 2)
-    own |= {name: days.ago(tamed, n) for n, name in enumerate(PAST_MISSES, 1)}
-
-    # A forecast of the price keeps its distance from the blend. Any other column, such as a load, shrinks to that size.
-    apart = {name: v - expected - coalesce(days.level(v - settled, 28), 0.0) for name, v in known.items()}
-    size = {name: coalesce(days.level(np.abs(v), 28), days.rows(days.mean(np.abs(v)))) for name, v in apart.items()}
-    slots = [apart[name] / np.fmax(error, size[name]) for name in sorted(known, key=str.lower)]
-    slots += [np.zeros(len(price))] * (KNOWN_SLOTS - len(slots))
-    return own | {f"known column {n}": values for n, values in enumerate(slots, 1)}
-
-
-def _blend(days: Days, price: np.ndarray, guesses: list[np.ndarray]) -> np.ndarray:
-    """A mean of the guesses that favours those that have been near the price, so that a load counts for nothing."""
-    values = np.stack(guesses)
-    misses = np.stack([days.level(np.abs(price - guess), 28) for guess in guesses])
-    least = np.fmin.reduce(misses, axis=0)
-    # A guess with no record yet counts only where there is no other.
-    weights = np.where(misses == least, 1.0, coalesce(ratio(least, misses) ** 4, 1e-30)) * ~np.isnan(values)
-    return ratio(np.nansum(weights * values, axis=0), weights.sum(axis=0))
+    def _rows(self, grid: np.ndarray) -> np.ndarray:
+        return grid[self.days.day, self.days.slot]

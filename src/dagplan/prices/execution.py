@@ -46,7 +46,8 @@ class Execution(WindowTask):
         return with_columns(graph, "node", {"urgency": np.sqrt(urgency), "time left": left / steps})
 
     def rewarded(self, graphs: Packed, quotes: Columns) -> Packed:
-        price, firsts = quotes[PRICE], graphs.step_ptr[:-1]
+        price = quotes[PRICE]
+        firsts = graphs.step_ptr[:-1]
         mean = ratio(np.add.reduceat(np.nan_to_num(price), firsts), np.add.reduceat(~np.isnan(price), firsts))
         saving = np.repeat(mean, np.diff(graphs.step_ptr)) - price - self.cost(price, quotes[HALF_SPREAD], 1)
         return replace(graphs, edge_reward=column(graphs, "edge", BOUGHT) * np.nan_to_num(saving)[edge_steps(graphs)])

@@ -1,8 +1,10 @@
 """The drawings of the price tasks."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dagplan.core.packed import Packed
@@ -13,6 +15,10 @@ from dagplan.prices.trellis import held_after
 from dagplan.series.graphs import column, edge_steps, step_rewards
 
 TICKS = 5
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}  # for a legend
+BUYING: dict[str, Any] = {"marker": "^", "color": "#009e73"}
+SELLING: dict[str, Any] = {"marker": "v", "color": "#c00000"}
+CLOSING: dict[str, Any] = {"marker": "x", "color": "#444444"}
 
 
 def draw_schedule(
@@ -26,31 +32,49 @@ def draw_schedule(
     """One day or window: the price with the model's trades, what is held, and every policy's profit so far."""
     figure.set_size_inches(11, 7)
     top, middle, bottom = figure.subplots(3, sharex=True, height_ratios=(3, 2, 3))
-    colour, price, taken = colours(list(paths)), column(graph, "step", PRICE), paths["model"].edges
-    steps, bought = edge_steps(graph)[taken], column(graph, "edge", BOUGHT)[taken]
+    colour = colours(list(paths))
+    taken = paths["model"].edges
+    steps = edge_steps(graph)[taken]
 
-    top.plot(price, color="#444444", lw=1)
-    for name in dict.fromkeys(actions[bought != 0]):
-        at = (actions == name) & (bought != 0)
-        marker, shade = ("^", "#009e73") if bought[at][0] > 0 else ("v", "#c00000")
-        marker, shade = ("x", "#444444") if name == CLOSE else (marker, shade)
-        top.scatter(steps[at], price[steps[at]], marker=marker, color=shade, zorder=3, label=name)
+    _draw_trades(top, column(graph, "step", PRICE), steps, column(graph, "edge", BOUGHT)[taken], actions)
     top.set(ylabel="price", title=label(graph.graph_names()[0].as_py(), 60))
+
     held = {name: amounts(held_after(graph)[paths[name].edges]) for name in ("model", "optimum")}
     middle.fill_between(steps, held["optimum"], step="post", color=colour["optimum"], alpha=0.2, lw=0, label="optimum")
     middle.step(steps, held["model"], where="post", color=colour["model"], lw=2, label="model")
     middle.set(ylabel=holding)
+    middle.legend(**BESIDE)
+
     for name, path in paths.items():
         profit = np.cumsum(step_rewards(graph, path))
-        shown = f"{name}: {profit[-1]:.4g}"
-        bottom.plot(steps, profit, color=colour[name], lw=2 if name == "model" else 1, label=shown)
-    bottom.set(ylabel="profit so far", xlabel="step" if graph.node_name is None else None)
-    if graph.node_name is not None:
+        bottom.plot(steps, profit, color=colour[name], lw=_width(name), label=f"{name}: {profit[-1]:.4g}")
+    bottom.set(ylabel="profit so far")
+    bottom.legend(**BESIDE)
+    if graph.node_name is None:
+        bottom.set(xlabel="step")
+    else:
         ticks = np.unique(np.linspace(0, len(steps) - 1, TICKS).astype(int))
         stamps = graph.node_names(graph.edge_index[0, taken[ticks]]).to_pylist()
         bottom.set_xticks(steps[ticks], [label(stamp, 30) for stamp in stamps], fontsize=8)
-    for axes in (top, middle, bottom) if bought.any() else (middle, bottom):
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _draw_trades(axes: Axes, price: np.ndarray, steps: np.ndarray, bought: np.ndarray, actions: np.ndarray) -> None:
+    axes.plot(price, color="#444444", lw=1)
+    for name in dict.fromkeys(actions[bought != 0]):
+        trades = actions == name
+        if name == CLOSE:
+            style = CLOSING
+        elif bought[trades][0] > 0:
+            style = BUYING
+        else:
+            style = SELLING
+        axes.scatter(steps[trades], price[steps[trades]], zorder=3, label=name, **style)
+    if bought.any():
+        axes.legend(**BESIDE)
+
+
+def _width(policy: str) -> int:
+    return 2 if policy == "model" else 1
 
 
 def draw_profits(figure: Figure, rewards: Mapping[str, np.ndarray], period: str) -> None:
@@ -59,7 +83,7 @@ def draw_profits(figure: Figure, rewards: Mapping[str, np.ndarray], period: str)
     shown = [name for name in rewards if name != "random"]
     colour = colours(shown)
     for name in shown:
-        style = {"color": colour[name], "lw": 2 if name == "model" else 1}
+        style = {"color": colour[name], "lw": _width(name)}
         left.plot(np.cumsum(np.append(0, rewards[name])), label=name, **style)
         if name not in ("model", "optimum"):
             right.plot(np.cumsum(np.append(0, rewards["model"] - rewards[name])), **style)

@@ -1,14 +1,11 @@
 """Planning afresh at every time step, on the prices that are then expected for the rest of the graph."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from dagplan.core.jit import kernel
 from dagplan.core.recurrences import Topology, flow, soft_optimum
-
-
-def padded_rows(step_ptr: np.ndarray) -> np.ndarray:
-    """[G, T] the rows of each graph's time steps, its last repeated to the length of the longest."""
-    return np.minimum(step_ptr[:-1, None] + np.arange(np.diff(step_ptr).max()), step_ptr[1:, None] - 1)
 
 
 class Replanner:
@@ -24,55 +21,83 @@ class Replanner:
 
     def __init__(self, topology: Topology, step_ptr: np.ndarray, step: np.ndarray, paid: np.ndarray) -> None:
         offsets, target, roots = topology
-        self.graph = np.searchsorted(step_ptr, step, "right") - 1
-        self.step = step - step_ptr[self.graph]
-        if (np.diff(step) < 0).any() or (self.graph >= len(roots)).any() or (self.graph < 0).any():
+        graph = np.searchsorted(step_ptr, step, "right") - 1
+        if (np.diff(step) < 0).any() or (graph >= len(roots)).any() or (graph < 0).any():
             raise ValueError("The edges are not in order of time.")
-        firsts = np.flatnonzero(np.diff(step, prepend=-1))
-        source = np.searchsorted(offsets, firsts, "right") - 1
-        ends = np.append(roots[1:], len(offsets) - 1)[np.searchsorted(roots, source, "right") - 1]
-        # A row for each sweep: the nodes that it covers, and where the edges of its first step stop.
-        sweeps = np.column_stack([source, ends, np.append(firsts[1:], len(step))])
-        self._shape = offsets, target, sweeps, self.graph, self.step, np.ascontiguousarray(paid, dtype=np.float64)
+        self.edges = _Edges(offsets, target, graph, step - step_ptr[graph], _doubles(paid))
+
+        first_edge = np.flatnonzero(np.diff(step, prepend=-1))
+        first_node = np.searchsorted(offsets, first_edge, "right") - 1
+        end_node = np.append(roots[1:], len(offsets) - 1)[np.searchsorted(roots, first_node, "right") - 1]
+        # A row for each sweep: the nodes that it covers, and how many edges leave its first time step.
+        self.sweeps = np.column_stack([first_node, end_node, np.diff(first_edge, append=len(step))])
 
     def advantages(self, outlook: np.ndarray) -> np.ndarray:
         """[E] r + V(v) - V(u), by the plan made at the edge's own step."""
-        return _replan(*self._shape, np.ascontiguousarray(outlook, dtype=np.float64), np.zeros(0))[0]
+        return _advantages(self.edges, self.sweeps, _doubles(outlook))
 
     def gradient(self, outlook: np.ndarray, by_advantage: np.ndarray) -> np.ndarray:
         """[G, T, T] the backward pass. It sweeps again, since the policies of all the plans would fill the memory."""
-        return _replan(*self._shape, *(np.ascontiguousarray(a, dtype=np.float64) for a in (outlook, by_advantage)))[1]
+        return _gradient(self.edges, self.sweeps, _doubles(outlook), _doubles(by_advantage))
+
+
+class _Edges(NamedTuple):
+    offsets: np.ndarray  # [N + 1]
+    target: np.ndarray  # [E]
+    graph: np.ndarray  # [E]
+    step: np.ndarray  # [E] within the graph
+    paid: np.ndarray  # [E]
+
+
+def _doubles(values: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(values, dtype=np.float64)
 
 
 @kernel
-def _replan(
-    offsets: np.ndarray,
-    target: np.ndarray,
-    sweeps: np.ndarray,
-    graph: np.ndarray,
-    step: np.ndarray,
-    paid: np.ndarray,
-    outlook: np.ndarray,
-    by_advantage: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    advantage, gradient = np.zeros(len(target)), np.zeros_like(outlook)
-    for first_node, end_node, end_now in sweeps:
-        first, end = offsets[first_node], offsets[end_node]
-        ptr, heads = offsets[first_node : end_node + 1] - first, target[first:end] - first_node
-        g, now = graph[first], step[first]
-        reward = -paid[first:end] * outlook[g, now][step[first:end]]
-        value, policy = soft_optimum(ptr, heads, reward)
-        inflow = np.zeros(len(value))
+def _rest_of_graph(
+    edges: _Edges, first_node: int, end_node: int, outlook: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """These nodes as a graph of their own: its offsets, its targets, and its rewards as expected at its first step."""
+    first = edges.offsets[first_node]
+    end = edges.offsets[end_node]
+    prices = outlook[edges.graph[first], edges.step[first]]
+    reward = -edges.paid[first:end] * prices[edges.step[first:end]]
+    return edges.offsets[first_node : end_node + 1] - first, edges.target[first:end] - first_node, reward
+
+
+@kernel
+def _advantages(edges: _Edges, sweeps: np.ndarray, outlook: np.ndarray) -> np.ndarray:
+    advantage = np.zeros(len(edges.target))
+    for first_node, end_node, choices in sweeps:
+        first = edges.offsets[first_node]
+        offsets, target, reward = _rest_of_graph(edges, first_node, end_node, outlook)
+        value, _ = soft_optimum(offsets, target, reward)
         for u in range(len(value)):
-            for e in range(ptr[u], min(ptr[u + 1], end_now - first)):
-                advantage[first + e] = reward[e] + value[heads[e]] - value[u]
-                if len(by_advantage):
-                    inflow[heads[e]] += by_advantage[first + e]
-                    inflow[u] -= by_advantage[first + e]
-                    gradient[g, now, now] -= by_advantage[first + e] * paid[first + e]
-        if len(by_advantage):
-            mass = flow(ptr, heads, policy, inflow, 1.0)
-            for u in range(len(value)):
-                for e in range(ptr[u], ptr[u + 1]):
-                    gradient[g, now, step[first + e]] -= mass[u] * policy[e] * paid[first + e]
-    return advantage, gradient
+            for e in range(offsets[u], min(offsets[u + 1], choices)):
+                advantage[first + e] = reward[e] + value[target[e]] - value[u]
+    return advantage
+
+
+@kernel
+def _gradient(edges: _Edges, sweeps: np.ndarray, outlook: np.ndarray, by_advantage: np.ndarray) -> np.ndarray:
+    gradient = np.zeros_like(outlook)
+    for first_node, end_node, choices in sweeps:
+        first = edges.offsets[first_node]
+        offsets, target, reward = _rest_of_graph(edges, first_node, end_node, outlook)
+        value, policy = soft_optimum(offsets, target, reward)
+
+        # An advantage depends on its edge's reward directly, and on later rewards through the values at both its ends.
+        by_reward = np.zeros(len(reward))
+        by_reward[:choices] = by_advantage[first : first + choices]
+        by_value = np.zeros(len(value))
+        for u in range(len(value)):
+            for e in range(offsets[u], min(offsets[u + 1], choices)):
+                by_value[target[e]] += by_reward[e]
+                by_value[u] -= by_reward[e]
+        mass = flow(offsets, target, policy, by_value, 1.0)
+
+        by_price = gradient[edges.graph[first], edges.step[first]]
+        for u in range(len(value)):
+            for e in range(offsets[u], offsets[u + 1]):
+                by_price[edges.step[first + e]] -= (by_reward[e] + mass[u] * policy[e]) * edges.paid[first + e]
+    return gradient

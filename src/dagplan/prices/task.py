@@ -19,7 +19,7 @@ from dagplan.prices.columns import BOUGHT, HALF_SPREAD, PRICE, RAW_COLUMNS, UNIT
 from dagplan.prices.trellis import held_after
 from dagplan.series.episodes import Steps
 from dagplan.series.features import Columns
-from dagplan.series.files import SeriesFiles
+from dagplan.series.files import SeriesFiles, without_sentinels
 from dagplan.series.graphs import column, edge_steps, schedule, step_rewards
 from dagplan.tables.prices import PriceTable
 from dagplan.tasks.base import Task
@@ -98,10 +98,11 @@ class PriceTask(SeriesFiles, Task):
         graphs = replace(graphs, schema=schema, step_features=steps.features, graph_name=None)
         return self.rewarded(graphs, steps.outcomes)
 
-    def read(self, path: str | os.PathLike[str]) -> PriceTable:
+    def read(self, path: str | os.PathLike[str], periods: bool = False) -> PriceTable:
+        """`periods` says that the rows are periods that fill the day."""
         if not self.price_columns:
             raise InputError(f"Say which column of {printable(path)} holds the price, with --data.price.")
-        return self.read_file(path, self.named_columns)
+        return without_sentinels(self.read_file(path, self.named_columns, periods=periods))
 
     def dataset(self, splits: Mapping[str, Graphs], *notes: str) -> Dataset:
         schema = splits["predict"].schema
@@ -143,7 +144,7 @@ class PriceTask(SeriesFiles, Task):
         unpriced = np.logical_or.reduceat(np.isnan(price), graphs.step_ptr[:-1])
         reward = step_rewards(graphs, paths) + 0.0  # Adding zero turns -0.0 into 0.0.
         columns = {
-            "price": pa.array(price[edge_steps(graphs)[paths.edges]].astype(np.float32), from_pandas=True),
+            "price": pa.array(price[edge_steps(graphs)[paths.edges]], from_pandas=True),
             "action": pa.array(self.action_names(graphs, paths), pa.string()),
             "bought": self.amounts(column(graphs, "edge", BOUGHT)[paths.edges]),
             self.holding: self.amounts(held_after(graphs)[paths.edges]),
@@ -166,3 +167,19 @@ def price_steps(derived: Columns, given: Columns | None = None) -> Steps:
     """From the columns [S] that a task derives, and the user's in any order."""
     quotes = {name: derived[name] for name in (PRICE, HALF_SPREAD, UNIT) if name in derived}
     return Steps.of(derived, dict(sorted((given or {}).items())), raw=RAW_COLUMNS & derived.keys(), outcomes=quotes)
+
+
+def tamed(splits: dict[str, np.ndarray], wild: np.ndarray) -> dict[str, np.ndarray]:
+    """The positions in each split, less those of the `wild` graphs [G] in training and validation if others remain."""
+    splits = splits.copy()
+    for name in ("train", "val"):
+        if not wild[splits[name]].all():
+            splits[name] = splits[name][~wild[splits[name]]]
+    return splits
+
+
+def wild_note(places: pa.Array) -> str:
+    return (
+        f"Wild values, far from all before them: {len(places):,}, the first at {printable(places[0].as_py())}. "
+        "Training and validation skip them; the test split pays every price as it stands."
+    )

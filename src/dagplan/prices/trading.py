@@ -13,7 +13,7 @@ from dagplan.prices.columns import BOUGHT, CLOSE, HALF_SPREAD, HELD, PRICE, TREN
 from dagplan.prices.trellis import towards, trellis
 from dagplan.prices.windows import WindowTask
 from dagplan.series.episodes import Episodes
-from dagplan.series.features import Columns, earlier, ratio
+from dagplan.series.features import Columns, coalesce, earlier, ratio, trailing_mean
 from dagplan.series.graphs import column, edge_steps, node_steps, step_rewards, with_columns
 
 
@@ -52,13 +52,22 @@ class Trading(WindowTask):
     def history(self) -> int:
         return self.head
 
-    def columns(self, bid: np.ndarray, ask: np.ndarray, time: np.ndarray | None) -> Columns:
-        columns = super().columns(bid, ask, time)
-        return columns | {UNIT: columns[PRICE] if columns[PRICE].min() > 0 else np.ones(bid.shape)}
+    def columns(self, bid: np.ndarray, ask: np.ndarray, wild: np.ndarray, time: np.ndarray | None) -> Columns:
+        columns = super().columns(bid, ask, wild, time)
+        unit = columns[PRICE]
+        if wild.any():
+            unit = coalesce(trailing_mean(np.where(wild, np.nan, unit), 1), 1.0)  # the last price that was not wild
+        if unit.min() <= 0:
+            unit = np.ones(unit.shape)
+        return columns | {UNIT: unit}
 
     def load(self) -> Dataset:
         dataset = super().load()
-        if isinstance(every := dataset.splits.get("predict"), Episodes) and (every.steps.outcomes[PRICE] <= 0).any():
+        every = dataset.splits.get("predict")
+        if not isinstance(every, Episodes):
+            return dataset
+        quotes = every.steps.outcomes
+        if (quotes[PRICE] <= 0).any() and np.nanmin(quotes[UNIT]) == np.nanmax(quotes[UNIT]):
             note = "Some prices are not above zero, so rewards are in the price's units, not shares of the first price."
             return replace(dataset, notes=(*dataset.notes, note))
         return dataset
@@ -66,7 +75,7 @@ class Trading(WindowTask):
     def shape(self, steps: int) -> Packed:
         self._check_room(steps)
 
-        def allowed(step: np.ndarray, held: np.ndarray, move: np.ndarray) -> np.ndarray:
+        def allowed(step: np.ndarray, move: np.ndarray) -> np.ndarray:
             return (move == 0) | (step < steps - self.tail) | (step == steps - 1)
 
         graph = trellis(steps, (-1, 0, 1), (0, -1, 1, -2, 2), first=self.head, allowed=allowed)
@@ -74,14 +83,19 @@ class Trading(WindowTask):
         return with_columns(graph, "node", {"near the end": 1 / np.sqrt(steps - node_steps(graph))})
 
     def rewarded(self, graphs: Packed, quotes: Columns) -> Packed:
-        price, half_spread = quotes[PRICE], quotes[HALF_SPREAD]
+        price = quotes[PRICE]
+        half_spread = quotes[HALF_SPREAD]
         unit = np.repeat(quotes[UNIT][graphs.step_ptr[:-1]], np.diff(graphs.step_ptr))
-        gain = column(graphs, "node", HELD) * np.nan_to_num((price - earlier(price)) / unit)[node_steps(graphs)]
-        costs = np.stack([self.cost(price, half_spread, side) for side in (-1, 1)])
-        costs[:, graphs.step_ptr[1:] - 1] = half_spread[graphs.step_ptr[1:] - 1]
-        (sell, buy), bought, step = np.nan_to_num(costs / unit), column(graphs, "edge", BOUGHT), edge_steps(graphs)
-        paid = np.stack([sell, -buy], axis=1).take(2 * step + (bought > 0))
-        return graphs.with_values(node_reward=gain, edge_reward=bought * paid)
+        change = np.nan_to_num((price - earlier(price)) / unit)
+        gain = column(graphs, "node", HELD) * change[node_steps(graphs)]
+
+        costs = np.stack([self.cost(price, half_spread, side) for side in (-1, 1)], axis=1)  # [S, 2] to sell, to buy
+        closing = graphs.step_ptr[1:] - 1
+        costs[closing] = half_spread[closing, None]
+        costs = np.nan_to_num(costs / unit[:, None])
+        bought = column(graphs, "edge", BOUGHT)
+        cost = costs.take(2 * edge_steps(graphs) + (bought > 0))
+        return graphs.with_values(node_reward=gain, edge_reward=-np.abs(bought) * cost)
 
     def curriculum(self, graphs: Packed, progress: float) -> Packed:
         if progress >= self.ramp:
@@ -96,8 +110,10 @@ class Trading(WindowTask):
         return {"flat": towards(graphs, 0), "buy_and_hold": towards(graphs, 1), "momentum": towards(graphs, momentum)}
 
     def action_names(self, graphs: Packed, paths: Paths) -> np.ndarray:
-        names, last = super().action_names(graphs, paths), paths.ptr[1:] - 1
-        names[last[column(graphs, "edge", BOUGHT)[paths.edges[last]] != 0]] = CLOSE
+        names = super().action_names(graphs, paths)
+        last = paths.ptr[1:] - 1
+        still_held = column(graphs, "edge", BOUGHT)[paths.edges[last]] != 0
+        names[last[still_held]] = CLOSE
         return names
 
     def measure(self, graphs: Packed, paths: Paths) -> dict[str, np.ndarray]:
@@ -112,9 +128,10 @@ class Trading(WindowTask):
         profit = measures["profit"]
         equity = np.cumsum(np.append(0.0, profit))
         sharpe = float(ratio(profit.mean(), profit.std()))
+        steps_a_year = ratio(np.array(len(profit)), np.nansum(measures["years"]))
         return {
             "return": float(equity[-1]),
-            "sharpe": sharpe * float(np.sqrt(ratio(np.array(len(profit)), np.nansum(measures["years"])))),
+            "sharpe": sharpe * float(np.sqrt(steps_a_year)),
             "step_sharpe": sharpe,
             "drawdown": float((np.maximum.accumulate(equity) - equity).max()),
             "turnover": float(measures["traded"].sum() / len(measures["reward"])),

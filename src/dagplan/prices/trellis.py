@@ -19,7 +19,7 @@ def trellis(
     *,
     first: int = 0,
     final: int = 0,
-    allowed: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None,
+    allowed: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
 ) -> Packed:
     """One graph with no rewards or series yet, from holding nothing at step `first` to `final` after the last step.
 
@@ -29,21 +29,30 @@ def trellis(
         moves: What may be bought at a step. Equal scores go to the earliest, so put 0 first.
         first: The step of the first decision; those before it are history.
         final: What is held at the end.
-        allowed: Takes the step, the holding and the move of every edge, and says which exist.
+        allowed: Takes the step and the move of every edge, and says which exist.
     """
-    layers, width = steps - first + 1, len(holdings)
-    check_size("Each graph", layers * width, layers * width * len(moves))
-    step, held, move = (a.ravel() for a in np.meshgrid(np.arange(first, steps), holdings, moves, indexing="ij"))
-    kept = (holdings[0] <= held + move) & (held + move <= holdings[-1])
-    if allowed:
-        kept &= allowed(step, held, move)
-    source = ((step - first) * width + held - holdings[0])[kept]
-    node_step, node_held = np.repeat(np.arange(first, steps + 1), width), np.tile(holdings, layers)
-    raw = RawGraphs([layers * width], [len(source)], source, source + width + move[kept])
+    width = len(holdings)
+    nodes = (steps - first + 1) * width
+    check_size("Each graph", nodes, nodes * len(moves))
+    node_step = np.repeat(np.arange(first, steps + 1), width)
+    node_held = np.resize(holdings, nodes)
+
+    source = np.repeat(np.arange(nodes - width), len(moves))
+    move = np.resize(moves, len(source))
+    kept = np.isin(node_held[source] + move, holdings)
+    if allowed is not None:
+        kept &= allowed(node_step[source], move)
+    source = source[kept]
+    move = move[kept]
+
+    raw = RawGraphs([nodes], [len(source)], source, source + width + move)
     raw.schema = Schema(edge=numeric(BOUGHT), node=numeric(HELD))
-    raw.edge_features, raw.node_features = move[kept, None], node_held[:, None]
-    raw.start, raw.end = (node_step == first) & (node_held == 0), (node_step == steps) & (node_held == final)
-    raw.step_counts, raw.node_step = [steps], np.minimum(node_step, steps - 1)
+    raw.edge_features = move[:, None]
+    raw.node_features = node_held[:, None]
+    raw.start = (node_step == first) & (node_held == 0)
+    raw.end = (node_step == steps) & (node_held == final)
+    raw.step_counts = [steps]
+    raw.node_step = np.minimum(node_step, steps - 1)
     return pack(raw)
 
 

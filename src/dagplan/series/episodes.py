@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from dagplan.core.packed import Packed, pointers, spans
+from dagplan.core.packed import FEATURE_TYPE, Packed, pointers, spans
 from dagplan.core.schema import Column, Schema
 from dagplan.core.sources import Graphs, Positions, Subset
 from dagplan.series.features import Columns
@@ -19,14 +19,14 @@ class Steps:
     """A row for each time step."""
 
     columns: tuple[Column, ...]
-    features: np.ndarray  # [S, columns] what becomes the graphs' step features
+    features: np.ndarray  # [S, columns] float64: what becomes the graphs' step features
     outcomes: Columns  # [S] float64: what rewards are made from. These are no part of the graphs
 
     @staticmethod
     def of(*groups: Columns, raw: Collection[str] = (), outcomes: Columns | None = None) -> "Steps":
         """From groups of features [S], in order. No network reads those that are named in `raw`."""
         columns = tuple(Column(name, raw=name in raw) for group in groups for name in group)
-        features = np.array([values for group in groups for values in group.values()], dtype=np.float32)
+        features = np.array([values for group in groups for values in group.values()], dtype=FEATURE_TYPE)
         return Steps(columns, np.ascontiguousarray(features.T), outcomes or {})
 
     @staticmethod
