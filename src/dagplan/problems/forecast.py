@@ -1,0 +1,197 @@
+"""Forecasts of a problem's unseen columns, by robust least squares on recent rows and on the known columns."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dagplan.problems.episodes import Episodes, Seen
+from dagplan.problems.outline import Outline
+from dagplan.problems.pooling import pooled, pooling
+from dagplan.problems.regression import huber_ridge, quantise
+from dagplan.problems.scaling import centre_and_spread
+
+TAIL = 3.0  # spreads from the median at which a column's scale turns from linear to logarithmic
+FIRST_SCENARIOS = 15  # for the row being decided
+LATER_SCENARIOS = 5
+FEW_VALUES = 8  # a column with no more distinct values is a flag or a label, and is forecast as one of them
+MOST_EXAMPLES = 20_000  # in one regression
+HARMONICS = 3
+
+
+class Scenarios(NamedTuple):
+    """What the uncertain columns may hold, at the row of each of D decisions and at the H - 1 rows after it."""
+
+    first: np.ndarray  # [D, K0, uncertain]
+    first_weights: np.ndarray  # [K0]
+    later: np.ndarray  # [D, H - 1, K, uncertain]
+    later_weights: np.ndarray  # [K]
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """It works on tamed values, which are standardised and logarithmic in their tails. U columns are uncertain.
+
+    There is one regression for each group of horizons. The scenarios for a later row are as wide as the error will be
+    when that row is decided, and not as wide as it is now.
+    """
+
+    outline: Outline
+    centre: np.ndarray  # [columns], the seasonal ones included
+    spread: np.ndarray  # [columns]
+    bounds: np.ndarray  # [2, U] tamed: no forecast lies outside
+    levels: np.ndarray  # [U, FEW_VALUES] the values of a column that has few, or NaN
+    coefficients: np.ndarray  # [groups, inputs of the decision + inputs of the target row, U]
+    widths: np.ndarray  # [U, 4] gives the size of the next row's error
+    first_shocks: np.ndarray  # [K0, 1 + U] a weight, then errors in units of that size
+    later_shocks: np.ndarray  # [K, 1 + U]
+
+    @staticmethod
+    def fit(episodes: Episodes) -> "Forecast":
+        """From whole training episodes, oldest first."""
+        outline = episodes.outline
+        rows = episodes.rows[:, episodes.first : episodes.first + outline.steps].reshape(-1, episodes.rows.shape[2])
+        centre, spread = centre_and_spread(rows)
+        uncertain = rows[:, : len(outline.uncertain)]
+        unset = np.zeros(0)
+        forecast = Forecast(outline, centre, spread, unset, _levels(uncertain), unset, unset, unset, unset)
+        low = uncertain.min(axis=0)
+        high = uncertain.max(axis=0)
+        floor = np.where(low >= 0, 0.0, 2 * low - high)  # What was never negative will not be.
+        forecast = replace(forecast, bounds=forecast.tame(np.stack([floor, 2 * high - low])))
+        return forecast._fit_means(episodes)
+
+    def tame(self, values: np.ndarray, first: int = 0) -> np.ndarray:
+        """`values` has the columns from position `first` on."""
+        columns = slice(first, first + values.shape[-1])
+        standard = (values - self.centre[columns]) / (TAIL * self.spread[columns])
+        return TAIL * np.arcsinh(standard.astype(np.float32))
+
+    def restore(self, tamed: np.ndarray) -> np.ndarray:
+        """[..., U] in the columns' own units."""
+        count = tamed.shape[-1]
+        standard = np.sinh(np.clip(tamed, *self.bounds).astype(np.float64) / TAIL)
+        values = self.centre[:count] + TAIL * self.spread[:count] * standard
+        values = np.where(np.abs(values) < 1e-6 * self.spread[:count], 0.0, values)  # Rounding must not cross 0.
+        for column, levels in enumerate(self.levels):
+            levels = levels[~np.isnan(levels)]
+            if len(levels):
+                values[..., column] = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, values[..., column])]
+        return values
+
+    def scenarios(self, seen: Seen, horizon: int) -> Scenarios:
+        inputs = self._inputs(seen, horizon)
+        mean = self._mean(inputs)
+        size = self._error_size(mean, inputs.unrest)
+        first = mean[:, 0, None] + size[:, 0, None] * self.first_shocks[:, 1:]
+        later = mean[:, 1:, None] + size[:, 1:, None] * self.later_shocks[:, 1:]
+        return Scenarios(self.restore(first), self.first_shocks[:, 0], self.restore(later), self.later_shocks[:, 0])
+
+    def simulate(self, episodes: Episodes, donors: Episodes) -> Episodes:
+        """The episodes as they might have gone: their forecast at the start, plus the errors that a donor's had."""
+        steps = self.outline.steps
+        own = (slice(None), slice(episodes.first, episodes.first + steps), slice(len(self.outline.uncertain)))
+        means = []
+        sizes = []
+        for batch in (episodes, donors):
+            inputs = self._inputs(batch.seen(0, 1), steps)
+            means.append(self._mean(inputs))
+            sizes.append(self._error_size(means[-1], inputs.unrest))
+        errors = (self.tame(donors.rows[own]) - means[1]) * np.clip(sizes[0] / sizes[1], 0.5, 2)
+        rows = episodes.rows.copy()
+        rows[own] = self.restore(means[0] + errors)
+        return replace(episodes, rows=rows)
+
+    def filled(self, episodes: Episodes) -> Episodes:
+        """With the gaps in the episodes' own rows forecast, one row after another, so that `step` can run."""
+        uncertain = len(self.outline.uncertain)
+        columns = len(self.outline.columns)
+        episodes = replace(episodes, rows=episodes.rows.copy())
+        gaps = episodes.gaps()
+        for step in np.flatnonzero(gaps.any(axis=0)):
+            guess = np.tile(self.centre[:columns], (len(episodes), 1))
+            guess[:, :uncertain] = self.restore(self._mean(self._inputs(episodes.seen(step, step + 1), 1))[:, 0])
+            row = episodes.rows[:, episodes.first + step, :columns]
+            np.copyto(row, guess, where=np.isnan(row))
+        return episodes
+
+    def _inputs(self, seen: Seen, horizon: int) -> "Inputs":
+        outline = self.outline
+        recent = self.tame(seen.recent, len(outline.hidden))
+        # A known column says how unusual a reading was, so where the reading is missing it would mislead.
+        readings = len(outline.past) + len(outline.current)
+        recent[:, :-1, readings:][np.isnan(recent[:, :-1, :readings]).any(axis=2)] = np.nan
+        known = self.tame(seen.ahead[:, :horizon], len(outline.uncertain))
+        # A known column that runs out, at the end of a file, is taken to stay as it was.
+        for row in range(1, horizon):
+            np.copyto(known[:, row], known[:, row - 1], where=np.isnan(known[:, row]))
+        targets = [np.nan_to_num(known), np.ones((len(known), horizon, 1), dtype=np.float32)]
+        if not outline.continuing:
+            turns = np.arange(2 * outline.steps)[:, None] * np.arange(1, HARMONICS + 1) * (2 * np.pi / outline.steps)
+            waves = np.concatenate([np.sin(turns), np.cos(turns)], axis=1).astype(np.float32)
+            targets.append(waves[seen.step[:, None] + np.arange(horizon)])
+        changes = np.abs(np.diff(recent[:, -14:-1, :readings], axis=1))
+        unrest = np.pad(np.nan_to_num(changes).mean(axis=1), ((0, 0), (len(outline.hidden), 0)))
+        return Inputs(pooled(recent[:, ::-1]), np.concatenate(targets, axis=2), unrest)
+
+    def _mean(self, inputs: "Inputs") -> np.ndarray:
+        """[D, H, U] tamed."""
+        split = inputs.decision.shape[1]
+        group = pooling(self.outline.steps).argmax(axis=1)[: inputs.target.shape[1]]
+        from_history = (inputs.decision @ self.coefficients[:, :split])[group]
+        from_known = inputs.target.transpose(1, 0, 2) @ self.coefficients[group, split:]
+        return (from_history + from_known).transpose(1, 0, 2)
+
+    def _error_size(self, mean: np.ndarray, unrest: np.ndarray) -> np.ndarray:
+        constant, by_level, by_unrest, least = self.widths.T
+        return np.maximum(constant + by_level * mean + by_unrest * unrest[:, None], least)
+
+    def _fit_means(self, episodes: Episodes) -> "Forecast":
+        outline = self.outline
+        seen = episodes.seen(0, outline.steps)
+        inputs = self._inputs(seen, outline.steps)
+        step, episode = np.divmod(np.arange(len(seen.step)), len(episodes))
+        truth = self.tame(episodes.rows[:, episodes.first :, : len(outline.uncertain)])
+        rng = np.random.default_rng(0)
+        coefficients = []
+        for members in pooling(outline.steps).T:
+            decision, horizon = np.nonzero((step[:, None] + np.arange(outline.steps) < outline.steps) & (members > 0))
+            chosen = rng.permutation(len(decision))[:MOST_EXAMPLES]
+            decision = decision[chosen]
+            horizon = horizon[chosen]
+            features = np.concatenate([inputs.decision[decision], inputs.target[decision, horizon]], axis=1)
+            targets = truth[episode[decision], step[decision] + horizon]
+            coefficients.append(huber_ridge(features, targets, episode[decision] / len(episodes)))
+        forecast = replace(self, coefficients=np.array(coefficients, dtype=np.float32))
+        mean = forecast._mean(inputs._replace(target=inputs.target[:, :1]))
+        return forecast._fit_errors(mean, inputs.unrest, truth[episode, step] - mean[:, 0])
+
+    def _fit_errors(self, mean: np.ndarray, unrest: np.ndarray, errors: np.ndarray) -> "Forecast":
+        """From each decision's forecast of its own row [D, 1, U], and that forecast's errors [D, U]."""
+        unseen = len(self.outline.hidden) + len(self.outline.past)
+        widths = np.tile([1.0, 0.0, 0.0, 1.0], (errors.shape[1], 1))
+        for column in range(unseen):
+            size = np.abs(errors[:, column])
+            features = np.stack([np.ones(len(size)), mean[:, 0, column], unrest[:, column]], axis=1)
+            widths[column, :3] = np.linalg.lstsq(features, size, rcond=None)[0]
+            widths[column, 3] = max(0.3 * size.mean(), 1e-6)
+        forecast = replace(self, widths=widths)
+        shocks = errors / forecast._error_size(mean, unrest)[:, 0]
+        shocks[:, unseen:] = 0  # A current column will be seen when its row is decided.
+        first = quantise(shocks, FIRST_SCENARIOS)
+        return replace(forecast, first_shocks=first, later_shocks=quantise(shocks, LATER_SCENARIOS))
+
+
+class Inputs(NamedTuple):
+    decision: np.ndarray  # [D, inputs] the recent rows, pooled
+    target: np.ndarray  # [D, H, inputs] what is known of each row to be forecast
+    unrest: np.ndarray  # [D, U] the mean size of recent changes
+
+
+def _levels(uncertain: np.ndarray) -> np.ndarray:
+    levels = np.full((uncertain.shape[1], FEW_VALUES), np.nan)
+    for column, values in enumerate(uncertain.T):
+        distinct = np.unique(values)
+        if len(distinct) <= FEW_VALUES:
+            levels[column, : len(distinct)] = distinct
+    return levels

@@ -1,0 +1,166 @@
+"""The policies that decide a problem, and the one that OASS trains."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dagplan.core.errors import InputError
+from dagplan.core.packed import Packed
+from dagplan.core.spec import Spec
+from dagplan.graph.attributes import array
+from dagplan.oass.layered import Layered, LayeredPolicy
+from dagplan.policy.base import Policy
+from dagplan.problems.bench import LEARNED_SHARE
+from dagplan.problems.episodes import Episodes, Seen
+from dagplan.problems.fitted import Fitted
+from dagplan.problems.lookahead import Lookahead, Outlook
+from dagplan.problems.network import ActionNetwork, Reader
+from dagplan.problems.running import Moment, Player, Scorer, run
+from dagplan.problems.simulator import State, stacked, take
+from dagplan.problems.tickets import read_tickets
+from dagplan.problems.unrolling import Unrolled, unroll
+
+NO_DAGS = "This model decides a Problem, so it plans on no DAG. Give it a ProblemDataModule, or --data.task."
+WORST_PLAN = -250.0  # typical wrong turns: the lookahead's values are cut off here, so that they stay finite
+PRIOR_DECISIONS = 140.0  # With this many to learn from, a correction of one logit costs one typical wrong turn.
+
+
+class ProblemPolicy(Policy):
+    """A subclass gives `player`. The graphs that it is handed only say which episodes are meant."""
+
+    @property
+    def fitted(self) -> Fitted:
+        """What was learned from the training split. `spec` is replaced when a checkpoint is loaded."""
+        if vars(self).get("_fitted_for") is not self.spec:
+            self._fitted = Fitted.from_memory(self.spec.memory)
+            self._fitted_for = self.spec
+        return self._fitted
+
+    @property
+    def reward_scale(self) -> float:
+        return self.fitted.figures.reward_scale
+
+    def player(self, lookahead: Lookahead | None) -> Player:
+        """`lookahead` is `self.fitted.lookahead(simulator)`, which only a policy that plans calls."""
+        raise NotImplementedError
+
+    def scores(self, graphs: Packed) -> NoReturn:
+        raise InputError(NO_DAGS)
+
+    def plan(self, dags: Any, **options: Any) -> NoReturn:
+        raise InputError(NO_DAGS)
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float32, device=self.observer.reward_scale.device)
+
+    def state_tensor(self, state: State, count: int) -> Tensor:
+        """[count, F] the visible fields."""
+        return self.tensor(stacked(state, self.fitted.outline.fields, count))
+
+    def context(self, reader: Reader, seen: Seen) -> Tensor:
+        return reader.context(self.tensor(seen.step), self.tensor(seen.recent), self.tensor(seen.ahead))
+
+
+def check_own_encoder(encoder: str, options: Mapping[str, Any]) -> None:
+    if encoder != "auto" or options:
+        raise InputError("A problem has a network of its own, so leave encoder and encoder_options unset.")
+
+
+class NetworkPolicy(ProblemPolicy, LayeredPolicy):
+    """It takes the action with the highest logit of `network`."""
+
+    def __init__(self, spec: Spec, encoder: str, width: int, options: Mapping[str, Any]) -> None:
+        super().__init__(spec)
+        check_own_encoder(encoder, options)
+        fitted = self.fitted
+        self.network = ActionNetwork(fitted.outline, fitted.scaling, 2 * width, fitted.figures.plans)
+
+    def encoders(self) -> list[nn.Module]:
+        return [self.network.encoder, self.network.hidden]
+
+    def player(self, lookahead: Lookahead | None) -> Player:
+        def prepare(seen: Seen) -> Scorer:
+            if lookahead is None or not self.fitted.figures.plans:
+                return self._scorer(seen, None, None)
+            return self._scorer(seen, lookahead, lookahead.recall(seen))
+
+        return prepare
+
+    def _scorer(self, seen: Seen, lookahead: Lookahead | None, outlook: Outlook | None) -> Scorer:
+        context = self.context(self.network.encoder, seen)
+
+        def score(now: Moment) -> np.ndarray:
+            plan = self._plan(lookahead, outlook, now.state, now.mask, now.decision)
+            state = self.state_tensor(now.state, len(now.mask))
+            guess, correction = self.network.terms(state, context[now.decision], plan)
+            return array(guess + correction.float())
+
+        return score
+
+    def _plan(
+        self, lookahead: Lookahead | None, outlook: Outlook | None, state: State, mask: np.ndarray, decision: np.ndarray
+    ) -> Tensor | None:
+        """[N, A] how far each action is below the lookahead's best, in typical wrong turns."""
+        if lookahead is None or outlook is None:
+            return None
+        values = np.maximum(lookahead.action_values(outlook, state, mask, decision), -1e300)
+        return self.tensor(np.maximum(values - values.max(axis=1, keepdims=True), WORST_PLAN * self.reward_scale) / self.reward_scale)
+
+    def layered(self, graphs: Packed, task: Any) -> Layered:
+        bench = task.bench(self.spec)
+        _, numbers = read_tickets(graphs)
+        episodes = bench.pool.episodes(numbers)
+        outlook = bench.pool.outlook(numbers)
+        graph = unroll(bench.simulator, episodes, () if outlook is None else bench.lookahead.lattice.axes)
+        decision = graph.step * len(episodes) + graph.episode
+        context = self.context(self.network.encoder, episodes.seen(0, episodes.longest))
+        state = self.state_tensor(graph.state, len(decision))
+        plan = self._plan(bench.lookahead, outlook, bench.simulator.visible(graph.state), graph.mask, decision)
+        strength = 0.0 if plan is None else PRIOR_DECISIONS / self.fitted.figures.decisions
+
+        def logits(nodes: np.ndarray | slice) -> tuple[Tensor, Tensor]:
+            own_context = context.index_select(0, torch.as_tensor(decision[nodes], device=context.device))
+            guess, correction = self.network.terms(state[nodes], own_context, None if plan is None else plan[nodes])
+            correction = correction.float()
+            return guess + correction, strength * (correction - correction.mean(dim=1, keepdim=True)).square().mean(dim=1)
+
+        reward = graph.reward
+        if outlook is not None:
+            reward = reward + _lost_in_merging(bench.lookahead, outlook, episodes, graph, decision)
+        counted = np.ones(len(decision), dtype=bool)
+        if bench.outline.continuing:
+            counted = graph.step < LEARNED_SHARE * bench.outline.steps
+        # Any number from 0 to 1 will do that depends on the node alone and not on its batch.
+        place = np.arange(len(decision)) - np.searchsorted(decision, decision)
+        lots = (numbers[graph.episode] * np.sqrt(2) + graph.step * np.sqrt(3) + place * np.sqrt(5)) % 1
+        return Layered(graph.mask, graph.source, graph.target, reward, len(episodes), counted, lots, logits)
+
+    def batch_scores(self, graphs: Packed, task: Any) -> dict[str, float]:
+        bench = task.bench(self.spec)
+        _, numbers = read_tickets(graphs)
+        episodes = bench.pool.episodes(numbers)
+        score = self._scorer(episodes.seen(0, episodes.longest), bench.lookahead, bench.pool.outlook(numbers))
+
+        def in_the_whole_batch(now: Moment) -> np.ndarray:
+            return score(now._replace(decision=now.step * len(episodes) + now.episode))
+
+        return {"reward": float(run(bench.simulator, episodes, lambda seen: in_the_whole_batch).total.mean())}
+
+
+def _lost_in_merging(
+    lookahead: Lookahead, outlook: Outlook, episodes: Episodes, graph: Unrolled, decision: np.ndarray
+) -> np.ndarray:
+    """[M] by the lookahead's values, how much better each edge's own state is than the node that stands for it.
+
+    Adding this to the rewards takes most of the noise out of merging. After the last step there is no node, and a
+    continuing process is credited with the state in which it is left.
+    """
+    lattice = lookahead.lattice
+    own = lattice.interpolate(outlook.values, decision[graph.source], graph.after)
+    later = np.flatnonzero(graph.step > 0)
+    stand_in = np.zeros(len(decision) + 1)
+    stand_in[later] = lattice.interpolate(outlook.values, decision[later] - len(episodes), take(graph.state, later))
+    return own - stand_in[graph.target]
