@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 # Each of these lists its tasks, networks and methods by name, and imports none of them yet.
-from dagplan import collect, oass, prices, roads, tasks, vpn  # noqa: F401
+from dagplan import collect, oass, prices, problems, roads, streaming, tasks, vpn  # noqa: F401
 
 if TYPE_CHECKING:
     from dagplan.core.catalogue import list_pretrained as list_pretrained
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
     from dagplan.oass.loss import oass_loss as oass_loss
     from dagplan.oass.module import OASS as OASS
     from dagplan.policy.base import Policy as Policy
+    from dagplan.problems.data import ProblemDataModule as ProblemDataModule
+    from dagplan.problems.history import Series as Series
+    from dagplan.problems.problem import Problem as Problem
+    from dagplan.problems.task import ProblemTask as ProblemTask
+    from dagplan.problems.timeline import Timeline as Timeline
     from dagplan.sweeps import expected_values as expected_values
     from dagplan.sweeps import optimal_values as optimal_values
     from dagplan.tasks import register_task as register_task
@@ -44,9 +49,14 @@ _HOMES = {
     "Method": "training.method",
     "PathRewardLogger": "training.path_logger",
     "Policy": "policy.base",
+    "Problem": "problems.problem",
+    "ProblemDataModule": "problems.data",
+    "ProblemTask": "problems.task",
     "RunCheckpoints": "training.saving",
+    "Series": "problems.history",
     "Task": "tasks.base",
     "TaskDataModule": "data.modules",
+    "Timeline": "problems.timeline",
     "View": "core.view",
     "check_view": "training.views",
     "expected_values": "sweeps",

@@ -72,3 +72,4 @@ TASKS = Registry("task", _advice("task", "--data.task"))
 ENCODERS = Registry("encoder", _advice("encoder", "--model.encoder"))
 METHODS = Registry("method", _advice("method", "--method"))
 WORLD_MODELS = Registry("world model")  # the networks with which VPN plans, by a task's `world`
+LAYERED_POLICIES = Registry("layered policy")  # the policy that OASS trains, where a `world` unrolls its own graphs

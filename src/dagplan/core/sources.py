@@ -50,6 +50,7 @@ class Dataset:
     notes: tuple[str, ...] = ()  # lines to print: the split's rule, columns left out
     endless: bool = False  # whether the training split takes positions past its length, for new graphs every epoch
     memory: Mapping[str, np.ndarray] = field(default_factory=dict)  # what was fitted on the training split; see `Spec`
+    batch_size: int | None = None  # the default, where the graphs' own size does not show the work that they make
 
 
 def split_by(graphs: Graphs, labels: np.ndarray) -> dict[str, Graphs]:

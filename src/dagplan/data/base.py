@@ -132,7 +132,7 @@ class DataModule(L.LightningDataModule):
         """Graphs in a step, over all processes."""
         sample = self.training_sample()
         fitting = BATCH_EDGES * len(sample) // max(1, int(sample.edge_ptr[-1]))
-        default = max(1, min(BATCH_GRAPHS, fitting))
+        default = self.dataset.batch_size or max(1, min(BATCH_GRAPHS, fitting))
         return min(self.batch_size or default, len(self.graphs("train")))
 
     def train_sampler(self) -> Shuffled:

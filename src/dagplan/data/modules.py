@@ -69,8 +69,10 @@ class TaskDataModule(DataModule):
 
 def task_class(name: str) -> type[BaseTask]:
     kind = TASKS[name]
+    if hasattr(kind, "as_task"):  # It is a Problem.
+        kind = kind.as_task()
     if not (isinstance(kind, type) and issubclass(kind, BaseTask)):
-        raise InputError(f"The task {name!r} must be a subclass of dagplan.Task.")
+        raise InputError(f"The task {name!r} must be a subclass of dagplan.Task or dagplan.Problem.")
     return kind
 
 

@@ -97,6 +97,7 @@ class Report:
     statistics: dict[str, dict[str, float]]  # a task's own figures, by policy
     worst: list[Example]
     first: list[Example]
+    bound: bool = False  # whether "optimum" is only the best that a search found: its measure "exact" is not all true
 
     @staticmethod
     def of(tallies: Sequence[Tally], task: Measurer) -> "Report":
@@ -114,6 +115,7 @@ class Report:
             {name: figures for name, figures in statistics.items() if figures},
             worst,
             [example for tally in tallies for example in tally.first][:FIRST],
+            bound=not np.all(measures["optimum"].get("exact", True)),
         )
 
     @property
@@ -164,6 +166,8 @@ class Report:
         summary: dict[str, Any] = {"graphs": len(self.rewards["model"]), **self.scores(), "sense": self.sense}
         for key, score in (("baselines", "reward"), ("baseline_relative_regret", "relative_regret")):
             summary[key] = {name: self.scores(name)[score] for name in self.baselines}
+        if self.bound:
+            summary["optimum_is_bound"] = True
         if self.statistics:
             summary["statistics"] = self.statistics
         return _defined(summary)

@@ -5,12 +5,17 @@ from typing import Any
 
 from torch import Tensor
 
+from dagplan.core.coefficients import BASELINES, Rule
 from dagplan.core.errors import check_range
 from dagplan.core.packed import Packed
 from dagplan.core.recurrences import expectation, optimum, softmax
+from dagplan.core.registry import LAYERED_POLICIES
+from dagplan.core.spec import Spec
 from dagplan.graph.attributes import array
 from dagplan.graph.dag import DAG, to_packed
+from dagplan.oass.layered import LayeredPolicy, layered_loss
 from dagplan.oass.loss import check_loss_options, oass_loss
+from dagplan.policy.base import Policy
 from dagplan.policy.encoder_policy import EncoderPolicy
 from dagplan.training.method import Method
 
@@ -30,13 +35,15 @@ class OASS(Method):
         gamma: The discount for each edge.
         baseline: "zero", "random" or "self"; see `oass_loss`.
         extra_function: "none" or "log"; see `oass_loss`.
-        visit_weighting: Weight nodes by how often the policy visits them, instead of equally.
+        visit_weighting: Weight nodes by how often the policy visits them, instead of equally or, in a problem, by the
+            root of that.
         entropy: The entropy bonus at the start, in typical wrong turns. It falls to zero by the end.
-        regression: Weight of the encoder's own losses, such as that on its reward estimates.
+        regression: Weight of the encoder's own losses, such as that on its reward estimates. In a problem,
+            of the penalty on leaving the lookahead's plan.
         options: The optimiser and the schedule; see `Method`.
     """
 
-    policy: EncoderPolicy
+    policy: EncoderPolicy | LayeredPolicy
 
     def __init__(
         self,
@@ -57,9 +64,23 @@ class OASS(Method):
         check_loss_options(gamma, baseline, extra_function, entropy)
         check_range(0, regression=regression)
 
+    def build_policy(self, spec: Spec) -> Policy:
+        if spec.world not in LAYERED_POLICIES:
+            return super().build_policy(spec)
+        options = self.hparams
+        return LAYERED_POLICIES[spec.world](spec, options["encoder"], options["width"], options["encoder_options"])
+
     def loss(self, batch: DAG) -> Tensor:
         options = self.hparams
         graphs = to_packed(batch, names=False)
+        entropy = options["entropy"] * (1 - self.progress)
+        if isinstance(self.policy, LayeredPolicy):
+            baseline = BASELINES.index(options["baseline"])
+            log = options["extra_function"] == "log"
+            rule = Rule(float(options["gamma"]), baseline, log, options["visit_weighting"], float(entropy))
+            graph = self.policy.layered(graphs, self.data.task)
+            return layered_loss(graph, rule, self.policy.reward_scale, options["regression"])
+
         encoding = self.policy.encode(graphs)
         logits = self.policy.head(encoding)
 
@@ -71,7 +92,7 @@ class OASS(Method):
             options["baseline"],
             options["extra_function"],
             visit_weighting=options["visit_weighting"],
-            entropy=options["entropy"] * (1 - self.progress) * scale,
+            entropy=entropy * scale,
         )
         # The surrogate's gradient is right and its value means nothing. `lr_find` and the logs read the value.
         policy_loss = surrogate - surrogate.detach() + expected_regret(graphs, logits)

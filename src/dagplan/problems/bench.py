@@ -88,7 +88,9 @@ class Bench:
         episodes = self.episodes(spans)
         best = hindsight(self.simulator, episodes)
         contenders = self.baselines(episodes) | {"optimum": following(best.actions, len(self.outline.actions))}
-        rivals = Rivals({name: run(self.simulator, episodes, player) for name, player in contenders.items()}, best.exact)
+        rivals = Rivals(
+            {name: run(self.simulator, episodes, player) for name, player in contenders.items()}, best.exact
+        )
         if sum(kept.runs["optimum"].action.size for kept in self._rivals.values()) < KEPT_DECISIONS:
             self._rivals[key] = rivals
         return rivals
@@ -106,7 +108,9 @@ class Bench:
         if not self.outline.clocked:
             columns |= self._places(spans)
         columns["action"] = self.outline.labels[runs.action[decided]]
-        columns |= {name: runs.state[name][decided] for name in self.simulator.problem.start if name in self.outline.fields}
+        columns |= {
+            name: runs.state[name][decided] for name in self.simulator.problem.start if name in self.outline.fields
+        }
         columns["reward"] = pa.array(runs.reward[decided] + 0.0, mask=gaps.cumsum(axis=1)[decided] > 0)
         return pa.table(columns)
 
@@ -121,7 +125,7 @@ class Bench:
         return places
 
     def names(self, spans: Spans, numbers: np.ndarray) -> list[str]:
-        """An episode is named by its series, where it is the whole of one or there are several, and by its first row."""
+        """Its first time or its number, after its series' name if there are several. With a clock, that name."""
         names = []
         for number, series, first in zip(numbers, spans.series, spans.first, strict=True):
             one = self.history.series[series]

@@ -82,7 +82,9 @@ class Fitted:
             if "tail" not in memory:
                 return fitted
             lattice = Lattice(tuple(sorted(outline.fields + outline.hidden_fields)), **group("lattice"))
-            return replace(fitted, forecast=Forecast(outline, **group("forecast")), lattice=lattice, tail=memory["tail"])
+            return replace(
+                fitted, forecast=Forecast(outline, **group("forecast")), lattice=lattice, tail=memory["tail"]
+            )
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(f"The checkpoint's description of its problem is damaged ({error}).") from None
 
@@ -156,7 +158,9 @@ def _carried_over(runs: Runs, keep_phase: bool) -> State:
 def _counters(graph: Unrolled) -> list[str]:
     """The fields that change from step to step, and never between the states of one step."""
     first = np.searchsorted(graph.step, graph.step)
-    return [name for name, values in graph.state.items() if (values == values[first]).all() and (values != values[0]).any()]
+    return [
+        name for name, values in graph.state.items() if (values == values[first]).all() and (values != values[0]).any()
+    ]
 
 
 def _typical_wrong_turn(graph: Unrolled) -> float:

@@ -108,7 +108,7 @@ class Forecast:
         columns = len(self.outline.columns)
         episodes = replace(episodes, rows=episodes.rows.copy())
         gaps = episodes.gaps()
-        for step in np.flatnonzero(gaps.any(axis=0)):
+        for step in np.flatnonzero(gaps.any(axis=0)).tolist():
             guess = np.tile(self.centre[:columns], (len(episodes), 1))
             guess[:, :uncertain] = self.restore(self._mean(self._inputs(episodes.seen(step, step + 1), 1))[:, 0])
             row = episodes.rows[:, episodes.first + step, :columns]

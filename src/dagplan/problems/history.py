@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -85,10 +86,10 @@ def stretches(outline: Outline, series: Sequence[Series], by_time: SplitByTime) 
     lengths = [len(one.columns[outline.columns[0]]) for one in series]
     labels = [one.split for one in series]
     unsplit = [number for number, label in enumerate(labels) if label is None]
-    if unsplit and (outline.clocked or np.median([lengths[n] for n in unsplit]) < FEW_EPISODES * outline.steps):
-        if len(unsplit) > 1 or outline.clocked:
-            for number, label in zip(unsplit, _labels(by_time, len(unsplit)), strict=True):
-                labels[number] = label
+    short = len(unsplit) > 1 and np.median([lengths[number] for number in unsplit]) < FEW_EPISODES * outline.steps
+    if short or outline.clocked:
+        for number, label in zip(unsplit, _labels(by_time, len(unsplit)), strict=True):
+            labels[number] = label
     found: dict[str, list[tuple[int, int, int]]] = {name: [] for name in SPLITS}
     for number, (label, length) in enumerate(zip(labels, lengths, strict=True)):
         if label is None:
@@ -98,7 +99,7 @@ def stretches(outline: Outline, series: Sequence[Series], by_time: SplitByTime) 
         bounds = [0, *(np.flatnonzero(each[1:] != each[:-1]) + 1), length]
         if outline.clocked and len(bounds) > 2:
             raise InputError(f"{printable(series[number].name)} is one episode, so all its rows need the same split.")
-        for first, end in zip(bounds, bounds[1:], strict=False):
+        for first, end in pairwise(bounds):
             found[str(each[first])].append((number, first, end - first))
     found["all"] = [(number, 0, length) for number, length in enumerate(lengths)]
     return {name: Spans.of(spans) for name, spans in found.items()}
@@ -130,7 +131,9 @@ class History:
 
     def located(self, spans: Spans) -> Spans:
         """Spans of the files' rows, as spans of those that are kept."""
-        bounds = [np.searchsorted(self.positions[s], [first, first + length]) for s, first, length in zip(*spans, strict=True)]
+        bounds = [
+            np.searchsorted(self.positions[s], [first, first + length]) for s, first, length in zip(*spans, strict=True)
+        ]
         first, end = np.array(bounds, dtype=np.int64).reshape(-1, 2).T
         return Spans(spans.series, first, end - first).take(np.flatnonzero(end > first))
 
@@ -163,11 +166,15 @@ class History:
         simulator = self.simulator
         if seeds is None:
             count = len(timeline.series)
-            return simulator.checked_state(simulator.problem.begin(simulator.start(count), timeline, None), count, "begin")
+            return simulator.checked_state(
+                simulator.problem.begin(simulator.start(count), timeline, None), count, "begin"
+            )
         # One at a time, so that an episode does not depend on what else is in its batch.
         states = []
         for episode, seed in enumerate(seeds):
-            state = simulator.problem.begin(simulator.start(1), timeline.take([episode]), np.random.default_rng(seed))
+            state = simulator.problem.begin(
+                simulator.start(1), timeline.take(np.array([episode])), np.random.default_rng(seed)
+            )
             states.append(simulator.checked_state(state, 1, "begin"))
         return joined(states)
 

@@ -43,7 +43,7 @@ class Lookahead:
 
     def recall(self, seen: Seen) -> Outlook:
         """`outlook`, kept by the view's contents: the model, `replanning` and every validation ask for the same."""
-        key = b"".join(hashlib.sha1(part, usedforsecurity=False).digest() for part in seen)
+        key = b"".join(hashlib.sha1(part.data, usedforsecurity=False).digest() for part in seen)
         if key in self._remembered:
             return self._remembered[key]
         outlook = self.outlook(seen)
@@ -63,7 +63,9 @@ class Lookahead:
             # Past the end of a file nothing is known, and nothing more can be earned.
             there = ~np.isnan(rows).any(axis=(1, 2))
             swept = swept[there]
-            values[swept] = backup(self.simulator, self.lattice, stage, rows[there], scenarios.later_weights, values[swept])
+            values[swept] = backup(
+                self.simulator, self.lattice, stage, rows[there], scenarios.later_weights, values[swept]
+            )
         rows = _whole_rows(scenarios.first, known[:, 0])
         current = seen.recent[:, None, -1, len(outline.past) : len(outline.past) + len(outline.current)]
         seen_now = rows[:, :, len(outline.uncertain) - len(outline.current) : len(outline.uncertain)]

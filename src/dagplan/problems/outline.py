@@ -81,7 +81,8 @@ class Outline:
     @staticmethod
     def from_array(array: np.ndarray) -> "Outline":
         stored = json.loads(array.tobytes())
-        return Outline(**{name: tuple(value) if isinstance(value, list) else value for name, value in stored.items()})
+        stored.update({name: tuple(value) for name, value in stored.items() if isinstance(value, list)})
+        return Outline(**stored)
 
     def check_fits(self, trained: "Outline") -> None:
         """Refuse a problem that a model trained on another cannot decide."""

@@ -44,7 +44,8 @@ def by_rule(outline: Outline, name: str, rule: Rule) -> Player:
             numbers = dict(zip(outline.action_names, outline.actions, strict=False))
             chosen = np.array([numbers.get(label, np.nan) for label in chosen.ravel()]).reshape(chosen.shape)
         if chosen.shape not in ((), now.episode.shape) or not np.isfinite(chosen).all():
-            raise InputError(f"The rule {name!r} must give each state one of the actions: {listing(outline.labels)}.")
+            known = outline.labels.tolist()
+            raise InputError(f"The rule {name!r} must give each state one of the actions: {listing(known)}.")
         return nearest(outline, np.broadcast_to(chosen, now.episode.shape))
 
     def player(seen: Seen) -> Scorer:
@@ -71,7 +72,7 @@ def users_scenarios(outline: Outline, name: str, forecaster: Forecaster, seen: S
     shape = (len(seen.step), outline.steps)
     columns = []
     for column in outline.uncertain:
-        values = np.asarray(forecasts[column] if column in forecasts else (), dtype=np.float64)
+        values = np.asarray(forecasts.get(column, ()), dtype=np.float64)
         if values.shape[:2] != shape or values.ndim > 3:
             raise InputError(f"The forecaster {name!r} must give {column!r} the shape {shape}, not {values.shape}.")
         if not np.isfinite(values[:, 0]).all():

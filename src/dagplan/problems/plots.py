@@ -54,7 +54,10 @@ def _draw_series(axes: Axes, record: Record, end: float) -> None:
         columns = {name: timeline.at(name, times) for name in timeline.values}
     shown = list(columns)[:MOST_LINES]
     greys = ("#222222", "#009e73", "#999999", "#cc79a7")
-    lines = [axes.step(times, columns[name], where="post", color=grey, linewidth=1)[0] for name, grey in zip(shown, greys, strict=False)]
+    lines = [
+        axes.step(times, columns[name], where="post", color=grey, linewidth=1)[0]
+        for name, grey in zip(shown, greys, strict=False)
+    ]
     axes.legend(lines, [label(name) for name in shown], loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
 
 

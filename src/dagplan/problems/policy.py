@@ -107,7 +107,9 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
         if lookahead is None or outlook is None:
             return None
         values = np.maximum(lookahead.action_values(outlook, state, mask, decision), -1e300)
-        return self.tensor(np.maximum(values - values.max(axis=1, keepdims=True), WORST_PLAN * self.reward_scale) / self.reward_scale)
+        return self.tensor(
+            np.maximum(values - values.max(axis=1, keepdims=True), WORST_PLAN * self.reward_scale) / self.reward_scale
+        )
 
     def layered(self, graphs: Packed, task: Any) -> Layered:
         bench = task.bench(self.spec)
@@ -125,7 +127,9 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
             own_context = context.index_select(0, torch.as_tensor(decision[nodes], device=context.device))
             guess, correction = self.network.terms(state[nodes], own_context, None if plan is None else plan[nodes])
             correction = correction.float()
-            return guess + correction, strength * (correction - correction.mean(dim=1, keepdim=True)).square().mean(dim=1)
+            return guess + correction, strength * (correction - correction.mean(dim=1, keepdim=True)).square().mean(
+                dim=1
+            )
 
         reward = graph.reward
         if outlook is not None:

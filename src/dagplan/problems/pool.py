@@ -46,11 +46,12 @@ class Pool:
     def spans(self, numbers: np.ndarray) -> Spans:
         return self.real.take(numbers % len(self.real.first))
 
-    def episodes(self, numbers: np.ndarray) -> Episodes:
+    def episodes(self, numbers: np.ndarray, real: bool = False) -> Episodes:
+        """With `real`, a simulated episode gives way to the one that it was made from."""
         episodes = self.history.episodes(self.spans(numbers), numbers.astype(np.uint64), training=True)
         member = numbers % len(self)
         made_up = np.flatnonzero(member >= len(self.real.first))
-        if len(made_up) and self.fitted.forecast is not None:
+        if len(made_up) and not real and self.fitted.forecast is not None:
             donors = self.history.episodes(self.spans(_scattered(member[made_up])), episodes.seeds[made_up])
             episodes.rows[made_up] = self.fitted.forecast.simulate(episodes.take(made_up), donors).rows
         if not self.fitted.outline.continuing:

@@ -28,6 +28,7 @@ from dagplan.problems.simulator import Simulator
 from dagplan.problems.tickets import Tickets, read_tickets
 from dagplan.problems.unrolling import training_states
 from dagplan.series.files import SeriesFiles, series_files
+from dagplan.tables.prices import read_prices
 from dagplan.tasks.base import MOST_LISTED_NODES, BaseTask, Need
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class ProblemTask(SeriesFiles, BaseTask):
 
     encoder: ClassVar[str] = "problem"
     world: ClassVar[str] = "problem"
+    free_reward_unit: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         SeriesFiles.__post_init__(self)
@@ -63,7 +65,9 @@ class ProblemTask(SeriesFiles, BaseTask):
             raise InputError(f"Give the series, with the columns {listing(columns)}, in --data.path.")
         series = []
         for file in series_files(self.path):
-            table = self.read_file(file, columns, needs_time=False, splits=True)
+            table = read_prices(
+                file, columns, time=self.time, date_format=self.date_format, needs_time=False, splits=True
+            )
             split = None if table.split is None else np.array(SPLITS)[table.split]
             if table.has_time:
                 seconds = (table.time - table.time[0]).astype(np.float64)

@@ -105,7 +105,9 @@ def _read_numbers(file: Path, what: str, count: int) -> np.ndarray:
         with warnings.catch_warnings(action="ignore"):  # numpy warns of an empty file.
             rows = np.loadtxt(lines, ndmin=2)
     except (OSError, ValueError) as error:
-        raise InputError(f"{str(file)!r} must have {what} in each row, and no header: {ascii(str(error))[1:-1]}") from None
+        raise InputError(
+            f"{str(file)!r} must have {what} in each row, and no header: {ascii(str(error))[1:-1]}"
+        ) from None
     if rows.shape[1] != count or not len(rows) or not np.isfinite(rows).all():
         raise InputError(f"{str(file)!r} must have {what} in each row, and nothing else.")
     return rows

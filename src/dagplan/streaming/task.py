@@ -46,7 +46,11 @@ class Streaming(ProblemTask):
     def __post_init__(self) -> None:
         super().__post_init__()
         rates = np.array(self.bitrates, dtype=np.float64)
-        if not 2 <= rates.size <= MOST_BITRATES or not np.isfinite(rates).all() or (np.diff(rates, prepend=0) <= 0).any():
+        if (
+            not 2 <= rates.size <= MOST_BITRATES
+            or not np.isfinite(rates).all()
+            or (np.diff(rates, prepend=0) <= 0).any()
+        ):
             raise InputError(f"bitrates must be 2 to {MOST_BITRATES} positive numbers that rise, not {self.bitrates}.")
         if not 0 <= self.stall_penalty < np.inf:
             raise InputError(f"stall_penalty must be at least 0, not {self.stall_penalty}.")

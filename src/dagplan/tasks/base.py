@@ -54,6 +54,7 @@ class BaseTask:
     free_reward_unit: ClassVar[bool] = False  # whether the task's own options set the size of its rewards
     file_options: ClassVar[tuple[str, ...]] = ()  # options that describe one file, such as the names of its columns
     key_options: ClassVar[tuple[str, ...]] = ()  # those of them that, given anew, show that the file is another
+    path_options: ClassVar[tuple[str, ...]] = ("path",)  # options that name a file or a folder
 
     # Graphs
 
@@ -82,13 +83,18 @@ class BaseTask:
         """Lines that say what a policy sees, where a list of the columns would not."""
         return None
 
+    def own_view_check(self, policy: Any, seed: int) -> bool:
+        """Where the graphs' columns are not what a policy sees, do `check_view`'s work here, and return True."""
+        return False
+
     # Options
 
     def settings(self) -> dict[str, Any]:
         """The options that a checkpoint keeps, so that a later command need not repeat them."""
         options = {field.name: getattr(self, field.name) for field in fields(self)}
-        if isinstance(options.get("path"), str | os.PathLike):
-            options["path"] = Path(options["path"]).expanduser().resolve()
+        for name in self.path_options:
+            if isinstance(options.get(name), str | os.PathLike):
+                options[name] = Path(options[name]).expanduser().resolve()
         return options
 
     @classmethod

@@ -61,6 +61,8 @@ class Method(PolicyModule):
         self._loss = torch.zeros(())
 
     def build_policy(self, spec: Spec) -> Policy:
+        if spec.world != "dag":
+            raise InputError(f"{type(self).__name__} learns on DAGs, and this task is a {spec.world}. Use OASS or VPN.")
         options = self.hparams
         return EncoderPolicy(spec, options["encoder"], options["width"], options["encoder_options"] or {})
 

@@ -47,7 +47,7 @@ def _is_aggregation(module: nn.Module) -> bool:
 
 
 def _check(policy: Policy, data: DataModule, seed: int) -> None:
-    if data.task.played:  # A game hides nothing.
+    if data.task.played or data.task.own_view_check(policy, seed):  # A game hides nothing.
         return
     graphs = data.graphs("train") if len(data.graphs("train")) else data.graphs(data.split_for("predict"))
     candidates = graphs.take(np.arange(min(len(graphs), CANDIDATES)))

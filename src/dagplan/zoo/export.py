@@ -61,7 +61,7 @@ def export_model(
     settings = header["data"]
     if not isinstance(data, DataModule):
         data = data_module(settings if data is None else settings | {"path": data})
-    card = _describe(name, source, saved, credit)
+    card = _describe(name, source, saved, credit, data.task.path_options)
     header["data"] = card["recipe"]["data"]
     header.pop("setup", None)
 
@@ -95,7 +95,7 @@ def _is_generated(settings: dict[str, Any]) -> bool:
     return settings.get("path") is None and "test_graphs" in settings
 
 
-def _describe(name: str, source: Path, saved: dict[str, Any], credit: str | None) -> dict[str, Any]:
+def _describe(name: str, source: Path, saved: dict[str, Any], credit: str | None, paths: tuple[str, ...]) -> dict[str, Any]:
     """The part of the card that the checkpoint gives."""
     header = saved["dagplan"]
     settings = header["data"]
@@ -107,7 +107,7 @@ def _describe(name: str, source: Path, saved: dict[str, Any], credit: str | None
         origin = Path(settings["path"]).name
     else:
         origin = "graphs in memory"
-    pathless = {key: value for key, value in settings.items() if key != "path"}
+    pathless = {key: value for key, value in settings.items() if key not in paths}
     return {
         "name": name,
         "method": header["model"],
