@@ -1,9 +1,6 @@
 """Learning, and a problem's way through every command."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import lightning as L
@@ -14,7 +11,6 @@ import torch
 
 import dagplan
 from dagplan.cli import main
-from dagplan.policy.checkpoint import read_checkpoint
 from puzzles import Servers, Shop, changed, loads
 from samples import trainer
 

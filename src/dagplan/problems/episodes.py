@@ -70,12 +70,11 @@ class Episodes:
         own = self.rows[:, self.first : self.first + self.longest, : len(self.outline.columns)]
         return np.isnan(own).any(axis=2) & (np.arange(self.longest) < self.length[:, None])
 
-    def row(self, episode: np.ndarray, step: int) -> Any:
-        """What `Problem.step` gets, for states in these episodes [N]."""
+    def row(self, episode: np.ndarray, step: int | np.ndarray) -> Any:
+        """What `Problem.step` gets, for states in these episodes [N], at one step or each at its own."""
         if self.timeline is not None:
             return self.timeline.take(episode)
-        now = self.rows[:, self.first + step]
-        return {name: now[:, column][episode] for column, name in enumerate(self.outline.columns)}
+        return {name: self.rows[episode, self.first + step, at] for at, name in enumerate(self.outline.columns)}
 
     def seen(self, begin: int, end: int) -> Seen:
         """The view of the decisions at steps `begin` to `end`: the first step of every episode, then the second.

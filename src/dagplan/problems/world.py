@@ -10,12 +10,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits, layer_norm, si
 from dagplan.core.errors import InputError
 from dagplan.core.packed import Packed
 from dagplan.graph.attributes import array
-from dagplan.problems.episodes import Seen
+from dagplan.problems.episodes import Episodes, Seen
 from dagplan.problems.fitted import Fitted
 from dagplan.problems.lookahead import Lookahead
 from dagplan.problems.network import Reader
 from dagplan.problems.policy import ProblemPolicy, check_own_encoder
-from dagplan.problems.running import Moment, Player, Scorer, run
+from dagplan.problems.running import Moment, Player, Runs, Scorer, run
+from dagplan.problems.simulator import Simulator
 from dagplan.problems.tickets import read_tickets
 from dagplan.vpn.learning import Decisions, Experience, Outcome, decide, joined, search
 from dagplan.vpn.planner import take
@@ -110,7 +111,33 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
         experience = Experience(joined(explorer.decisions), reward, torch.ones_like(reward), following)
         context = self.context(self.network.reader, episodes.seen(0, episodes.longest))
         states = self.network.encode(torch.cat(explorer.states), context, torch.cat(explorer.masks))
-        return Trajectories(states, experience, encoder_loss=self._mask_loss(states, experience))
+        with torch.no_grad():
+            second_try = self._second_try(bench.simulator, episodes, runs, experience, states.mask, actor.gamma)
+        return Trajectories(states, experience, second_try, encoder_loss=self._mask_loss(states, experience))
+
+    def _second_try(
+        self, simulator: Simulator, episodes: Episodes, runs: Runs, first: Experience, mask: Tensor, gamma: float
+    ) -> Experience:
+        """Another action from each state, for one step.
+
+        It then shares the first try's future, so its reward includes how much more its own next state is worth.
+        """
+        count = len(episodes)
+        step, episode = np.divmod(np.arange(len(mask)), count)
+        reached = {name: values.T.ravel() for name, values in runs.state.items()}
+        before = {name: np.append(episodes.start[name], values[:-count]) for name, values in reached.items()}
+        lots = torch.rand(mask.shape, device=mask.device).scatter(1, first.decisions.action[:, None], -1.0)
+        action = lots.masked_fill(~mask, -2.0).argmax(dim=1)
+        after, reward = simulator.step(before, array(action), episodes.row(episode, step))
+
+        context = self.context(self.target.reader, episodes.seen(0, episodes.longest))[first.following]
+        own, shared = (
+            self.target.value(self.target.encode(self.state_tensor(state, len(mask)), context, mask))
+            for state in (after, reached)
+        )
+        gain = (first.following >= 0) * gamma * (own - shared)
+        paid = self.tensor(reward / (REWARD_UNIT * self.reward_scale))
+        return first._replace(decisions=first.decisions._replace(action=action), reward=paid + gain)
 
     def _mask_loss(self, states: Latent, experience: Experience) -> Tensor:
         """What each imagined state allows, against what the real one did."""

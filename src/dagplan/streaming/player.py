@@ -14,7 +14,7 @@ FULL_BUFFER = 60.0  # seconds
 NAP = 0.5  # a full player waits in multiples of this many seconds
 MOST_CHUNKS = 48
 DELAYS = 4  # how many recent ones the player remembers
-GAIN_SPREAD = 0.2  # of the log of the factor by which a training trace is scaled
+GAIN_SPREAD = 0.3  # of the log of the factor by which a training trace is scaled
 
 State = Mapping[str, np.ndarray]
 

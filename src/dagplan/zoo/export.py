@@ -95,7 +95,9 @@ def _is_generated(settings: dict[str, Any]) -> bool:
     return settings.get("path") is None and "test_graphs" in settings
 
 
-def _describe(name: str, source: Path, saved: dict[str, Any], credit: str | None, paths: tuple[str, ...]) -> dict[str, Any]:
+def _describe(
+    name: str, source: Path, saved: dict[str, Any], credit: str | None, paths: tuple[str, ...]
+) -> dict[str, Any]:
     """The part of the card that the checkpoint gives."""
     header = saved["dagplan"]
     settings = header["data"]
