@@ -144,7 +144,7 @@ def fine_tune(model, folder, *options):
 
 def test_the_command_starts_afresh_keeps_a_better_start_and_can_go_again(trips_run, capsys):
     richer(trips(30, seed=3))["edges"].drop(columns="road").to_csv("mine.csv", index=False)
-    tuned = fine_tune(trips_run / "best.ckpt", "ruined", "--model.learning_rate=0.5")
+    tuned = fine_tune(trips_run / "best.ckpt", "ruined", "--model.learning_rate=1.5")
     out = capsys.readouterr().out
     assert "kept: length, live\n  added, at zero weight: kind, rain, toll\n  dropped: road" in out
     assert tuned["global_step"] == tuned["optimizer_states"][0]["state"][0]["step"] == 4

@@ -38,15 +38,60 @@ class GapFiller(nn.Module):
             left_out = context[~usable[:, k]]
             self.weight.values[:, k] = np.linalg.solve(gram - left_out.T @ left_out, moments[:, k])
         if len(self.precision.values):
-            self.precision.values = _precision((scores - context @ self.weight.values) * usable, usable)
+            self.precision.values = _precision((scores - self.mean(context)) * usable, usable)
 
-    def forward(self, context: np.ndarray, scores: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-        """`scores` with their gaps filled."""
-        mean = context @ self.weight.values
+    def mean(self, context: np.ndarray) -> np.ndarray:
+        return context @ self.weight.values
+
+    def forward(self, mean: np.ndarray, scores: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """`scores` [rows, k] with their gaps filled."""
         residual = np.where(gaps, 0.0, scores - mean)
         if len(self.precision.values) > 1:
             _condition(self.precision.values, gaps, residual)
         return np.where(gaps, mean + residual, scores)
+
+    def doubt(self, gaps: np.ndarray) -> np.ndarray:
+        """[rows, k] roughly the share of each value's variance that the rest of its row leaves open."""
+        precision = self.precision.values
+        if len(precision) < 2:
+            return gaps.astype(np.float64)
+        given_the_rest = 1 / (precision.diagonal() * np.linalg.inv(precision).diagonal())
+        return gaps * np.where(gaps.all(axis=1, keepdims=True), 1.0, given_the_rest)
+
+
+class Siblings(nn.Module):
+    """Where the other edges from a node read higher than expected, as in a jam, so does an edge that has no reading.
+
+    Left at its expected reading, that edge would look like the way out. Whoever sees one of them sees them all.
+    """
+
+    def __init__(self, columns: int) -> None:
+        super().__init__()
+        self.correlation = Fitted(np.zeros(columns))  # between two siblings' surprises
+
+    def fit(self, source: np.ndarray, surprise: np.ndarray, gaps: np.ndarray) -> None:
+        """From each edge's `source` [E], and `surprise` [E, k], its reading less the expected one, over its size."""
+        for k in range(surprise.shape[1]):
+            own = surprise[~gaps[:, k], k].clip(-ODD_SCORE / 4, ODD_SCORE / 4)
+            nodes = source[~gaps[:, k]]
+            own = own - own.sum() / max(len(own), 1)
+            squares = np.bincount(nodes, own**2)
+            products = np.square(np.bincount(nodes, own)).sum() - squares.sum()
+            most = ((np.bincount(nodes) - 1) * squares).sum()
+            self.correlation.values[k] = np.clip(products / most, 0, 0.9) if most > 0 else 0.0
+
+    def forward(self, source: np.ndarray, residual: np.ndarray, size: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        """[E, k] the residual to expect of each edge, from those of its siblings. Each goes with the edge's `size`."""
+        expected = np.zeros(residual.shape)
+        for k, correlation in enumerate(self.correlation.values):
+            present = ~gaps[:, k]
+            count = np.bincount(source, present)
+            surprise = np.bincount(source, present * residual[:, k]) / np.bincount(source, present * size[:, k]).clip(
+                1e-9
+            )
+            trust = count * correlation / (1 + (count - 1).clip(0) * correlation)
+            expected[:, k] = (trust * surprise)[source] * size[:, k]
+        return expected
 
 
 def _precision(residual: np.ndarray, present: np.ndarray) -> np.ndarray:

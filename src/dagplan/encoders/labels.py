@@ -14,7 +14,7 @@ ROUNDS = 12  # of backfitting
 
 
 def columns_to_code(schema: Schema, one_hot: Sequence[str] = ()) -> tuple[str, ...]:
-    """The columns that do not fit in `MOST_ONE_HOT` channels. Those with few labels go first, after any in `one_hot`."""
+    """The columns that do not fit in `MOST_ONE_HOT` channels. Those in `one_hot` get them first, then the smallest."""
     columns = [column for level in LEVELS[:3] for column in schema.columns(level) if column.categories]
     coded = []
     channels = 0
@@ -97,10 +97,12 @@ def _shrunk_means(codes: np.ndarray, values: np.ndarray, half: np.ndarray, label
     counts = np.bincount(cells, minlength=2 * labels).reshape(labels, 2)
     in_both = counts.all(axis=1)
     products = (sums[in_both] / counts[in_both]).prod(axis=1)
-    if len(products) < 2 or products.sum() <= 2 * np.sqrt(np.square(products).sum()):
+    if len(products) < 2 or products.sum() <= 3 * np.sqrt(np.square(products).sum()):
         return np.zeros(labels)
     total = sums.sum(axis=1)
     count = counts.sum(axis=1)
     means = total / np.maximum(count, 1)
     noise = np.square(values - means[codes]).sum() / max(1, len(values) - np.count_nonzero(count))
-    return total / np.maximum(count + noise / products.mean(), 1)
+    prior_rows = noise / products.mean()
+    # Whatever is fitted on the effects next undoes their shrinking, so a mean that is mostly noise must count as none.
+    return np.where(count > prior_rows, total / np.maximum(count + prior_rows, 1), 0.0)

@@ -63,6 +63,7 @@ class Reader(nn.Module):
             self.context += channels_of(other, spec.schema, spec.view, spec.coded, end)
         self.fills = tensor in CONTEXT and not spec.schema.step and len(self.numbers) > 0
         self.filler = filling.GapFiller(len(self.context), len(self.numbers) if self.fills else 0)
+        self.siblings = filling.Siblings(len(self.numbers) if self.fills and tensor == "edge_local" else 0)
 
     def _label_reader(self, column: Column, spec: Spec) -> nn.Module:
         labels = len(column.categories or ())
@@ -93,6 +94,30 @@ class Reader(nn.Module):
             channels[added, : self.scores.start] = 1
             gaps[added] = False
         return channels, gaps
+
+    def fit_gaps(self, graphs: Packed, channels: Channels, gaps: np.ndarray) -> None:
+        rows = own_rows(graphs, self.level)[: filling.MOST_ROWS]
+        context = self.context_of(graphs, channels, rows)
+        scores = channels[self.tensor][rows, self.scores]
+        self.filler.fit(context, scores, gaps[rows])
+        if len(self.siblings.correlation.values):
+            mean = self.filler.mean(context)
+            self.siblings.fit(graphs.edge_index[0, rows], (scores - mean) / self._sizes(mean), gaps[rows])
+
+    def fill_gaps(self, graphs: Packed, channels: Channels, gaps: np.ndarray) -> None:
+        rows = own_rows(graphs, self.level)
+        scores = channels[self.tensor][rows, self.scores]
+        mean = self.filler.mean(self.context_of(graphs, channels, rows))
+        filled = self.filler(mean, scores, gaps[rows])
+        if self.siblings.correlation.values.any():
+            expected = self.siblings(graphs.edge_index[0, rows], scores - mean, self._sizes(mean), gaps[rows])
+            filled += expected * self.filler.doubt(gaps[rows])
+        channels[self.tensor][rows, self.scores] = filled
+
+    def _sizes(self, scores: np.ndarray) -> np.ndarray:
+        """What a surprise is in proportion to: the value itself, in a column of amounts such as minutes, or else 1."""
+        zero = -self.scaler.centre.values * self.scaler.gain.values
+        return np.where(zero < -0.5, (scores - zero).clip(0.1), 1.0)
 
     def context_of(self, graphs: Packed, channels: Channels, rows: np.ndarray) -> np.ndarray:
         """[rows, len(context)]"""
@@ -166,15 +191,10 @@ class Observer(nn.Module):
         channels: Channels = {}
         for tensor, reader in self.by_tensor.items():
             channels[tensor], gaps = reader(graphs)
-            if not reader.fills:
-                continue
-            scores = channels[tensor][:, reader.scores]
-            if fitting:
-                rows = own_rows(graphs, reader.level)[: filling.MOST_ROWS]
-                reader.filler.fit(reader.context_of(graphs, channels, rows), scores[rows], gaps[rows])
-            if gaps.any():
-                rows = np.flatnonzero(gaps.any(axis=1))
-                scores[rows] = reader.filler(reader.context_of(graphs, channels, rows), scores[rows], gaps[rows])
+            if reader.fills and fitting:
+                reader.fit_gaps(graphs, channels, gaps)
+            if reader.fills and gaps.any():
+                reader.fill_gaps(graphs, channels, gaps)
         return channels
 
     def forward(self, graphs: Packed) -> Observation:

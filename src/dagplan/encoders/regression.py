@@ -18,7 +18,7 @@ ODD_SCORE = 8.0  # A regressor that stays within this has no odd values to look 
 RARE = 0.01  # the largest share of rewards that can be odd, unless they are all one penalty
 FORESEEABLE = 0.3  # the share of the variance in where odd rewards lie that the columns must explain
 PENALTY = 100.0  # what a foreseeable odd reward counts for beyond the estimate, in typical wrong turns
-TAMED = 10.0  # what any odd reward counts for in a loss, in typical errors
+TAMED = 3.0  # what any odd reward counts for in a loss, in typical errors
 
 # With each edge's reward [E], in units of `reward_scale`, or NaN. They can be gone through more than once.
 Examples = Iterable[tuple[Observation, Tensor]]

@@ -14,6 +14,8 @@ from dagplan.encoders.observer import Observer, Reader
 from dagplan.encoders.regression import LinearRewards
 from dagplan.policy.units import UnitCheck
 
+SIBLING_CORRELATION = 0.5  # was not stored. A wrong guess only trusts the siblings' readings less or more
+
 
 def with_new_scaling(state: dict[str, Tensor], spec: Spec) -> dict[str, Tensor]:
     """A policy's state dict, from that of a format-1 model."""
@@ -65,6 +67,7 @@ def _derive_filler(reader: Reader, regression: dict[Any, np.ndarray]) -> None:
     reader.filler.weight.values[:] = np.outer(lost, slopes) / strength
     if len(reader.filler.precision.values):
         reader.filler.precision.values = np.outer(slopes, slopes) / strength + 0.02 * np.eye(len(slopes))
+    reader.siblings.correlation.values[:] = SIBLING_CORRELATION
     reader.scaler.flagged.values[:] = 0  # What they learned was an offset from the column's mean.
 
 

@@ -132,6 +132,7 @@ def _keep_filler(old: Reader, new: Reader, matcher: Matcher) -> None:
     count = len(old.numbers)
     weight = torch.from_numpy(old.filler.weight.values)
     new.filler.weight.values[:, :count] = matcher.carried(weight, 0, old.context, new.context).numpy()
+    new.siblings.correlation.values[:count] = old.siblings.correlation.values
     precision = new.filler.precision.values
     if len(precision):
         precision[:count] = 0

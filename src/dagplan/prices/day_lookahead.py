@@ -46,7 +46,7 @@ class DayAhead(Series):
 class Outlook(NamedTuple):
     prices: Tensor  # [G, T, T] at [g, t, s], step s's miss from its expected price, as predicted at t, in usual errors
     surprise: Tensor  # [G, T] each price against its prediction from the step before, in standard deviations
-    loss: Tensor  # the negative log-likelihood of all the prices
+    loss: Tensor  # [G] the negative log-likelihood of each graph's prices
 
 
 class PriceProcess(nn.Module):
@@ -80,7 +80,7 @@ class PriceProcess(nn.Module):
         surprise = torch.linalg.solve_triangular(factor, residual[..., None], upper=False)[..., 0]
         prices = mean[:, None, :] + ((surprise * seen)[..., None] * factor.mT).cumsum(dim=1)
         loss = factor.diagonal(dim1=1, dim2=2).log() + (TAIL + 1) / 2 * torch.log1p(surprise**2 / TAIL)
-        return Outlook(prices, surprise, (loss * seen).sum())
+        return Outlook(prices, surprise, (loss * seen).sum(dim=1))
 
     def covariance(self, known: Tensor, past: Tensor, expected: Tensor, place: Tensor, seen: Tensor) -> Tensor:
         """[G, T, T] of the misses."""

@@ -87,6 +87,18 @@ class BaseTask:
         """Where the graphs' columns are not what a policy sees, do `check_view`'s work here, and return True."""
         return False
 
+    # Checks
+
+    def own_columns(self, schema: Schema) -> list[str]:
+        """The columns that the task derives itself. Their units are not judged, since no user could change them."""
+        return []
+
+    def check_training(self, sample: Packed, model: Spec | None) -> None:
+        """Raise `InputError` if a model that is trained on these graphs would get scores that cannot be had in use."""
+
+    def check_held_out(self, graphs: Graphs, split: str, model: Spec) -> None:
+        """Raise `InputError` if the model was trained on some of these graphs."""
+
     # Options
 
     def settings(self) -> dict[str, Any]:
@@ -183,6 +195,9 @@ class Task(BaseTask):
     @property
     def view(self) -> View:
         raise NotImplementedError
+
+    def own_columns(self, schema: Schema) -> list[str]:
+        return schema.names
 
     def generate(self, generators: Sequence[np.random.Generator]) -> Any:
         """One graph from each generator: a list of `DAG`s or, which is quicker, one `Packed`."""

@@ -15,7 +15,7 @@ MOST_COMBINED = 64  # columns
 
 
 def refuse_giveaways(graphs: Packed, named: Collection[str]) -> None:
-    """Raise `InputError` if the rewards can be worked out from columns, among them one that the user has not `named`."""
+    """Raise `InputError` if the rewards can be worked out from columns, one of which the user has not `named`."""
     named = {name.lower() for name in named}
     for level in ("edge", "node"):
         columns = graphs.schema.columns(level)

@@ -118,6 +118,7 @@ class Method(PolicyModule):
         # A constant divisor makes the mean of the processes' gradients what one process would compute.
         sample = self.data.training_sample()
         usual_nodes = self.data.train_batch_size * int(sample.node_ptr[-1]) / len(sample)
+        batch = self.policy.for_training(batch)
         loss = self.loss(batch) * (self.trainer.world_size / usual_nodes)
         return {"loss": loss, "logged": self._log_batch(batch, loss)}
 
