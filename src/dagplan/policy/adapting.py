@@ -99,11 +99,10 @@ def _keep_scaling(old: Policy, new: Policy, sample: Packed, units: Units) -> Non
     if units.checked:
         finetuning.check_columns(old.observer, sample, units.own_columns)
     finetuning.keep_scaling(old.observer, new.observer)
-    if units.free_reward:
-        return
-    if units.checked:
-        finetuning.check_rewards(old.observer, new.observer)
-    new.observer.reward_scale.copy_(old.observer.reward_scale)
+    if finetuning.rewards_are_alike(old.observer, new.observer):
+        new.observer.reward_scale.copy_(old.observer.reward_scale)
+    elif units.checked and not units.free_reward:
+        raise finetuning.other_rewards(old.observer, new.observer)
 
 
 @dataclass

@@ -74,14 +74,15 @@ def check_columns(observer: Observer, sample: Packed, own: Collection[str]) -> N
             )
 
 
-def check_rewards(old: Observer, new: Observer) -> None:
-    was = old.reward_scale.item()
-    now = new.reward_scale.item()
-    if not 1 / WIDEST < now / was < WIDEST:
-        raise InputError(
-            f"The {new.schema.sense}s are far from those that the model was trained on: "
-            f"a typical wrong turn loses {now:.3g} here, and {was:.3g} there. {REFIT}"
-        )
+def rewards_are_alike(old: Observer, new: Observer) -> bool:
+    return 1 / WIDEST < new.reward_scale.item() / old.reward_scale.item() < WIDEST
+
+
+def other_rewards(old: Observer, new: Observer) -> InputError:
+    return InputError(
+        f"The {new.schema.sense}s are far from those that the model was trained on: a typical wrong turn loses "
+        f"{new.reward_scale.item():.3g} here, and {old.reward_scale.item():.3g} there. {REFIT}"
+    )
 
 
 def keep_scaling(old: Observer, new: Observer) -> None:
