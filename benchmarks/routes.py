@@ -14,6 +14,8 @@ from dagplan.core.replan import replan
 
 MODELS = {
     "oass": ("**OASS**", "oass"),
+    "gatv2": ("OASS with `GATv2Conv`", "oass", "--model.encoder_options.conv=GATv2Conv"),
+    "transformer": ("OASS with `TransformerConv`", "oass", "--model.encoder_options.conv=TransformerConv"),
     "local": ("OASS without the lookahead", "oass", "--model.encoder_options.lookahead=false"),
     "vpn": ("**VPN**, from experience alone", "vpn"),
 }
@@ -62,10 +64,13 @@ def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--trips", type=Path, default=fitting.SHARED_DATA / "la-trips")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--only", choices=["real", "generated"])
     args = parser.parse_args()
-    if args.trips.exists():
+    if args.trips.exists() and args.only != "generated":
         print("Los Angeles trips\n", compare(args.models, args.trips), sep="\n", flush=True)
-    print("\nGenerated trips\n", compare(args.models, None), sep="\n")
+    if args.only != "real":
+        models = [name for name in args.models if name not in ("gatv2", "transformer")]
+        print("\nGenerated trips\n", compare(models, None), sep="\n")
 
 
 if __name__ == "__main__":
