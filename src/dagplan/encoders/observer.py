@@ -110,8 +110,10 @@ class Reader(nn.Module):
         mean = self.filler.mean(self.context_of(graphs, channels, rows))
         filled = self.filler(mean, scores, gaps[rows])
         if self.siblings.correlation.values.any():
-            expected = self.siblings(graphs.edge_index[0, rows], scores - mean, self._sizes(mean), gaps[rows])
-            filled += expected * self.filler.doubt(gaps[rows])
+            source = graphs.edge_index[0, rows]
+            doubt = self.filler.doubt(gaps[rows])
+            filled += doubt * self.siblings(source, scores - mean, self._sizes(mean), gaps[rows])
+            filled -= (filled - mean) * self.siblings.discount(source, doubt)
         channels[self.tensor][rows, self.scores] = filled
 
     def _sizes(self, scores: np.ndarray) -> np.ndarray:
