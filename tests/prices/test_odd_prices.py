@@ -1,5 +1,8 @@
 """The price tasks on sentinels, spikes, gaps, large numbers and other units."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -69,7 +72,7 @@ def test_a_wild_price_reaches_neither_training_nor_later_features(task, row, val
 def test_a_fit_on_a_wild_price_trades_as_well_as_one_without():
     options = TASKS["trading"] | {"features": ["hint"]}
     clean = on_file("trading", trending(), **options)
-    wild = changed(trending(), "price", 1500, 1e6)
+    wild = changed(changed(trending(), "price", 1500, 1e6), "hint", 700, 1e6)
     data = on_file("trading", wild, "wild.csv", **options)
     earned = [profit(fitted(d, 40, width=8, learning_rate=0.03, regression=10), d) for d in (clean, data)]
     assert earned[1] > 0.9 * earned[0] > 0.9 * report_of(fitted(clean, 1), clean).rewards["momentum"].sum() > 0
@@ -145,3 +148,16 @@ def test_only_the_users_columns_have_units(task, given):
     data = on_file(task, hourly(12), known=["forecast"], features=["volume"], **TASKS[task])
     schema = data.graphs("all").schema
     assert sorted(set(schema.names) - set(data.task.own_columns(schema))) == given
+
+
+def test_the_zoos_battery_is_fine_tuned_at_another_size(no_drawings, capsys):
+    hourly(60).to_csv("prices.csv", index=False)
+    options = ["--pretrained=oass-battery", "--data.path=prices.csv", "--data.price=price", "--data.known=[forecast]"]
+    options += ["--trainer.max_steps=5", "--trainer.limit_val_batches=0", "--logger=none"]
+    rewards = []
+    for size in (1, 25):
+        battery = [f"--data.capacity={4 * size}", f"--data.power={size}"]
+        assert main(["fit", *options, *battery, f"--run_dir=run{size}"]) == 0
+        rewards.append(json.loads(Path(f"run{size}/metrics.json").read_text())["reward"])
+    assert rewards[1] == pytest.approx(25 * rewards[0], rel=0.01)
+    assert "far from" not in "".join(capsys.readouterr())
