@@ -33,9 +33,9 @@ def write_trips(path: Path, edges: int) -> None:
             writer.write_table(table.set_column(0, "graph", pa.array(graph + copy * len(trips))))
 
 
-def measure(*options: object) -> tuple[float, float]:
-    """CPU seconds and peak heap in GB of one `dagplan fit`."""
-    command = [sys.executable, "-m", "dagplan", "fit", *map(str, options)]
+def measure(*options: object, name: str = "fit") -> tuple[float, float]:
+    """CPU seconds and peak heap in GB of one dagplan command."""
+    command = [sys.executable, "-m", "dagplan", name, *map(str, options)]
     process = subprocess.Popen(command, env=os.environ | harness.ONE_THREAD, stdout=subprocess.DEVNULL)
     peak = 0
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
@@ -43,7 +43,7 @@ def measure(*options: object) -> tuple[float, float]:
         peak = max(peak, sum(map(int, re.findall(r"(?:RssAnon|RssShmem|VmSwap):\s+(\d+)", status))))
         time.sleep(0.02)
     if ended[1]:
-        raise SystemExit("dagplan fit failed.")
+        raise SystemExit(f"dagplan {name} failed.")
     return ended[2].ru_utime + ended[2].ru_stime, peak * 1024 / 1e9
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from dagplan.problems.problem import Problem as Problem
     from dagplan.problems.task import ProblemTask as ProblemTask
     from dagplan.problems.timeline import Timeline as Timeline
+    from dagplan.roads.solve import solve_network as solve_network
     from dagplan.sweeps import expected_values as expected_values
     from dagplan.sweeps import optimal_values as optimal_values
     from dagplan.tasks import register_task as register_task
@@ -70,6 +71,7 @@ _HOMES = {
     "register_method": "training.method",
     "register_task": "tasks",
     "solve": "graph.solve",
+    "solve_network": "roads.solve",
 }
 __all__ = list(_HOMES)
 

@@ -21,11 +21,15 @@ def format_report(report: "Report", split: str) -> str:
         cells += [(scores["relative_regret"], ".2%"), (scores["optimal_share"], ".1%")]
         cells += [(report.statistics.get(name, {}).get(extra, math.nan), ".4g") for extra in extras]
         rows.append([name, *(format(value, style) if math.isfinite(value) else "-" for value, style in cells)])
-    if not report.bound:
-        return aligned(rows)
-    rows[-1][0] = "bound"
-    note = "States were merged, so bound is the best schedule found in hindsight. The optimum is at least as good."
-    return f"{aligned(rows)}\n{note}"
+    notes = list(report.remarks)
+    if not report.measured:  # Only the estimates' error is left to show.
+        rows = [[row[0], row[-1]] for row in rows if row[-1] != "-"]
+    if report.bound:
+        rows[-1][0] = "bound"
+        notes.append(
+            "States were merged, so bound is the best schedule found in hindsight. The optimum is at least as good."
+        )
+    return "\n".join([aligned(rows), *notes])
 
 
 def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:

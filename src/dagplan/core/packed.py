@@ -36,7 +36,7 @@ class Packed:
     step_ptr: np.ndarray  # [G + 1] int64; all zero without a time series
     source: np.ndarray  # [E] int32, counted within the graph
     target: np.ndarray  # [E] int32
-    edge_reward: np.ndarray  # [E] float64; zeros when `schema.sense` is None
+    edge_reward: np.ndarray  # [E] float64; zeros when `schema.sense` is None, NaN where it was not observed
     edge_row: np.ndarray  # [E] int32: position among the graph's edges as given; -1 for an added edge
     edge_features: np.ndarray  # [E, len(schema.edge)] float64
     node_reward: np.ndarray  # [N] float64
@@ -82,6 +82,16 @@ class Packed:
             if cached in vars(self):
                 vars(changed)[cached] = vars(self)[cached]
         return changed
+
+    @property
+    def partial(self) -> bool:
+        """Whether the reward of some edge was not observed."""
+        return bool(np.isnan(self.reward).any())
+
+    def completed(self, estimates: np.ndarray | float) -> "Packed":
+        """With `estimates` [E] standing in for each `reward` that was not observed. It is for training alone."""
+        reward = np.where(np.isnan(self.reward), estimates, self.reward)
+        return self.with_values(edge_reward=reward, node_reward=np.zeros_like(self.node_reward))
 
     def graph_names(self) -> pa.Array:
         if self.graph_name is not None:

@@ -48,7 +48,9 @@ class Encoding(NamedTuple):
         if self.estimates is not None:
             targets = rewards[:, None].expand_as(self.estimates)
             targets = targets.where(~targets.isnan(), self.estimates.detach())  # An unobserved reward teaches nothing.
-            total = total + huber_loss(self.estimates, targets, reduction="sum")
+            # The others weigh more for it, or the policy's own loss would drown them.
+            weight = len(rewards) / (~rewards.isnan()).sum().clamp(min=1)
+            total = total + weight * huber_loss(self.estimates, targets, reduction="sum")
         return total
 
     def forecast_errors(self, rewards: Tensor, edge_ptr: np.ndarray) -> np.ndarray | None:
@@ -70,7 +72,8 @@ def register_encoder(name: str) -> Callable[[Encoder], Encoder]:
     """A class decorator that makes a module available as `OASS(encoder=name)` and `VPN(encoder=name)`.
 
     It is built as `cls(layout, width, **encoder_options)` and called on an `Observation`. If it has a method
-    `prime(examples)`, that is called once before training, with training batches and their rewards.
+    `prime(examples)`, that is called once before training, with training batches and their rewards, which are NaN
+    where they were not observed.
     """
     return ENCODERS.register(name)
 

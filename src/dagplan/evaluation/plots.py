@@ -96,17 +96,19 @@ def draw_curves(figure: Figure, history: Sequence[Mapping[str, float]], sense: s
     # The random rule is so far off that it would flatten the others.
     lines = {key.removeprefix("val/baseline_"): key for key in keys if key.startswith("val/baseline_")}
     lines = {name: key for name, key in lines.items() if name != "random"}
-    split = "val" if "val/reward" in keys else "train"
+    split = "val" if any(key.startswith("val/") for key in keys) else "train"
     lines |= {name: key for name, key in (("optimum", f"{split}/optimum"), ("model", f"{split}/reward")) if key in keys}
     colour = colours(list(lines))
     for name, key in lines.items():
         steps, values = series(key)
         left.plot(steps, sign * values, ".-" if name == "model" else "--", color=colour[name], label=name)
     left.set(xlabel="step", ylabel=f"mean path {sense} ({split})")
-    shown = "regret" if f"{split}/regret" in keys else "loss"  # With no optimum there is no regret.
+    # With no optimum, or with too few rewards observed, there is no regret.
+    shown = next((name for name in ("regret", "estimate_error") if f"{split}/{name}" in keys), "loss")
     for part, name, style in (("train", "training batch", {"color": "#bbbbbb"}), ("val", "validation", VALIDATION)):
         if f"{part}/{shown}" in keys:
             right.plot(*series(f"{part}/{shown}"), label=name, **style)
     right.set(xlabel="step", ylabel=f"mean {shown}", ylim=(0, None))
-    left.legend()
-    right.legend()
+    for axes in (left, right):
+        if axes.lines:
+            axes.legend()

@@ -11,11 +11,10 @@ from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, path_rewards
 from dagplan.core.schema import Sense
 from dagplan.evaluation.baselines import random_rewards
+from dagplan.evaluation.partial import Coverage, Measures
 
 WORST = 10  # graphs kept for the table
 FIRST = 1  # graphs kept to draw as ordinary cases
-
-Measures = dict[str, dict[str, np.ndarray]]  # by policy: "reward" [G], and the task's own
 
 
 class Measurer(Protocol):
@@ -24,6 +23,8 @@ class Measurer(Protocol):
     def measure(self, graphs: Packed, paths: Paths) -> dict[str, np.ndarray]: ...
 
     def summarise(self, measures: Mapping[str, np.ndarray]) -> dict[str, float]: ...
+
+    def remarks(self, statistics: Mapping[str, Mapping[str, float]]) -> list[str]: ...
 
 
 class Example(NamedTuple):
@@ -98,6 +99,8 @@ class Report:
     worst: list[Example]
     first: list[Example]
     bound: bool = False  # whether "optimum" is only the best that a search found: its measure "exact" is not all true
+    coverage: Coverage | None = None  # where rewards may be unobserved; `rewards` is then of the graphs that it scores
+    remarks: Sequence[str] = ()  # sentences to print below the scores
 
     @staticmethod
     def of(tallies: Sequence[Tally], task: Measurer) -> "Report":
@@ -109,14 +112,27 @@ class Report:
         }
         statistics = {name: task.summarise(measures[name]) for name in names if name != "random"}
         worst = _worst([example for tally in tallies for example in tally.worst])
-        return Report(
-            worst[0].graph.schema.sense or "reward",
-            {name: measures[name]["reward"] for name in names},
-            {name: figures for name, figures in statistics.items() if figures},
-            worst,
-            [example for tally in tallies for example in tally.first][:FIRST],
-            bound=not np.all(measures["optimum"].get("exact", True)),
-        )
+        first = [example for tally in tallies for example in tally.first][:FIRST]
+        sense = first[0].graph.schema.sense or "reward"
+        rewards = {name: measures[name]["reward"] for name in names}
+        statistics = {name: figures for name, figures in statistics.items() if figures}
+        bound = not np.all(measures["optimum"].get("exact", True))
+        coverage = Coverage.of(measures)
+        if coverage is None:
+            return Report(sense, rewards, statistics, worst, first, bound, remarks=task.remarks(statistics))
+        remarks = [coverage.sentence(sense)]
+        if not coverage.scored.any():
+            unknown = {name: np.full(len(coverage.scored), np.nan) for name in names}
+            errors = {name: {"estimate_error": coverage.error(name)} for name in coverage.errors}
+            return Report(sense, unknown, errors, [], [], coverage=coverage, remarks=remarks)
+        rewards = {name: values[coverage.scored] for name, values in rewards.items()}
+        first = [example for example in first if not math.isnan(example.regret)]
+        return Report(sense, rewards, statistics, worst, first, bound, coverage, remarks + task.remarks(statistics))
+
+    @property
+    def measured(self) -> bool:
+        """Whether enough rewards were observed to say what the paths collect."""
+        return self.coverage is None or bool(self.coverage.scored.any())
 
     @property
     def baselines(self) -> list[str]:
@@ -128,10 +144,17 @@ class Report:
 
     @property
     def shortfall(self) -> float:
-        """What the best checkpoint has least of: mean regret or, with no optimum, the mean reward negated."""
+        """What the best checkpoint has least of: mean regret or, with no optimum, the mean reward negated.
+
+        Where too little was observed for either, it is the error of the model's estimates.
+        """
+        if not self.measured:
+            return float(np.nan_to_num(self.statistics["model"]["estimate_error"]))
         return float(_shortfall(self.rewards).mean())
 
     def headline(self) -> str:
+        if not self.measured:
+            return f"estimate error {self.shortfall:.4g}"
         scores = self.scores()
         if self.has_optimum:
             return f"relative regret {scores['relative_regret']:.2%}"
@@ -158,6 +181,10 @@ class Report:
         if not self.has_optimum:
             scalars = {"reward": scalars["reward"]}
         scalars |= {f"baseline_{name}": self.rewards[name].mean() for name in self.baselines}
+        if not self.measured:
+            scalars = {}
+        if self.coverage is not None:
+            scalars |= {"observed_share": self.coverage.share, "estimate_error": self.coverage.error()}
         scalars |= self.statistics.get("model", {})
         return {f"{split}/{name}": float(value) for name, value in scalars.items()}
 
@@ -168,6 +195,11 @@ class Report:
             summary[key] = {name: self.scores(name)[score] for name in self.baselines}
         if self.bound:
             summary["optimum_is_bound"] = True
+        if self.coverage is not None:
+            summary["graphs"] = len(self.coverage.scored)
+            summary["scored_graphs"] = int(self.coverage.scored.sum())
+            summary["observed_share"] = self.coverage.share
+            summary["estimate_error"] = {name: self.coverage.error(name) for name in self.coverage.errors}
         if self.statistics:
             summary["statistics"] = self.statistics
         return _defined(summary)

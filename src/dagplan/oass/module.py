@@ -12,7 +12,7 @@ from dagplan.core.recurrences import expectation, optimum, softmax
 from dagplan.core.registry import LAYERED_POLICIES
 from dagplan.core.spec import Spec
 from dagplan.graph.attributes import array
-from dagplan.graph.dag import DAG, to_packed
+from dagplan.graph.dag import DAG, to_batch, to_packed
 from dagplan.oass.layered import LayeredPolicy, layered_loss
 from dagplan.oass.loss import check_loss_options, oass_loss
 from dagplan.policy.base import Policy
@@ -43,6 +43,7 @@ class OASS(Method):
         options: The optimiser and the schedule; see `Method`.
     """
 
+    takes_partial = True
     policy: EncoderPolicy | LayeredPolicy
 
     def __init__(
@@ -84,6 +85,11 @@ class OASS(Method):
         encoding = self.policy.encode(graphs)
         logits = self.policy.head(encoding)
 
+        encoder_loss = encoding.own_loss(self.policy.scaled_rewards(graphs))
+        if graphs.partial:
+            graphs = graphs.completed(self.policy.expected_rewards(graphs, encoding))
+            batch = to_batch(graphs)
+
         scale = self.policy.reward_scale
         surrogate = oass_loss(
             logits,
@@ -96,7 +102,6 @@ class OASS(Method):
         )
         # The surrogate's gradient is right and its value means nothing. `lr_find` and the logs read the value.
         policy_loss = surrogate - surrogate.detach() + expected_regret(graphs, logits)
-        encoder_loss = encoding.own_loss(self.policy.scaled_rewards(graphs))
         return policy_loss / scale + options["regression"] * encoder_loss
 
 

@@ -12,6 +12,7 @@ from dagplan.core.errors import InputError, listing
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, best_paths, follow, path_rewards
 from dagplan.core.spec import Spec
+from dagplan.encoders.base import Encoding
 from dagplan.encoders.observation import Observation
 from dagplan.encoders.observer import Observer
 from dagplan.encoders.regression import Examples, LinearRewards
@@ -89,6 +90,22 @@ class Policy(nn.Module):
         """[E, 3] the baselines' estimates of each edge's reward; see `LinearRewards`."""
         return array(self.baseline(self.observe(graphs)))
 
+    def encode(self, graphs: Packed) -> Encoding | None:
+        """What the policy's encoder makes of the graphs, if it has one."""
+        return None
+
+    def expected_rewards(self, graphs: Packed, encoding: Encoding | None = None) -> np.ndarray:
+        """[E] in the user's units: the encoder's best-informed estimates or, if it makes none, the baselines'.
+
+        They stand in for rewards that were not observed. Pass the graphs' `encoding` if it is at hand.
+        """
+        encoding = encoding or self.encode(graphs)
+        if encoding is None or encoding.estimates is None:
+            estimates = self.estimates(graphs)
+        else:
+            estimates = array(encoding.estimates)
+        return estimates[:, -1].astype(np.float64) * self.reward_scale
+
     def choose(self, graphs: Packed, rng: np.random.Generator | None = None) -> Paths:
         """Take the best-scored edge at each node or, given `rng`, draw one from the policy."""
         scores = array(self.scores(graphs))
@@ -133,6 +150,8 @@ class Policy(nn.Module):
 
     def batch_scores(self, graphs: Packed, task: Any) -> dict[str, float]:
         """Means over a training batch, for the logs."""
+        if graphs.partial:
+            return {"observed_share": float(np.mean(~np.isnan(graphs.reward)))}
         reward = float(path_rewards(graphs, follow(graphs, array(self.scores(graphs)))).mean())
         optimum = float(path_rewards(graphs, best_paths(graphs)).mean())
         return {"reward": reward, "optimum": optimum, "regret": optimum - reward}

@@ -171,7 +171,7 @@ class Assembly:
                 readers[table] = Survey(self._rows[table], header.roles[header.sense]).as_numbers()
                 if self._options.rewards == "optional":  # Otherwise `parts` refuses them, and one reading is saved.
                     for batch in self._rows[table].batches():
-                        _read_rewards(batch, readers[table], header)
+                        _read_rewards(batch, readers[table], header, self._options.partial)
         self._rewards = readers
         if len(senses) == 2:
             self.notes.append("One table has rewards and the other costs: results are rewards less costs.")
@@ -222,12 +222,13 @@ class Assembly:
             columns.append((ids, node_rows.graph - graphs.start))
         nodes = number_nodes(columns, graphs.stop - graphs.start)
         raw = RawGraphs(nodes.counts, self._edge_counts[graphs], nodes.numbers[0], nodes.numbers[1], self.schema)
+        raw.partial = self._options.partial
         raw.node_name = nodes.names
         raw.edge_features = self._features["edges"](edges)
         if self._graphs is not None:
             raw.graph_name = self._graphs.texts[graphs]
         if "edges" in self._rewards:
-            raw.edge_reward = _read_rewards(edges, self._rewards["edges"], header)
+            raw.edge_reward = _read_rewards(edges, self._rewards["edges"], header, self._options.partial)
         if "graphs" in self._rows:
             raw.graph_features = self._features["graphs"](_taken(self._rows["graphs"], self._graph_rows[graphs]))
         found = np.full(len(nodes.names), -1)
@@ -247,7 +248,9 @@ class Assembly:
         header = self._headers["nodes"]
         raw.node_features = spread(self._features["nodes"](rows), found, np.nan)
         if "nodes" in self._rewards:
-            raw.node_reward = spread(_read_rewards(rows, self._rewards["nodes"], header), found, 0.0)
+            raw.node_reward = spread(
+                _read_rewards(rows, self._rewards["nodes"], header, self._options.partial), found, 0.0
+            )
         for role in ("start", "end"):
             if role in header.roles:
                 marks = read_words(rows, header.roles[role], MARKS, "1 or 0, true or false, yes or no")
@@ -290,9 +293,14 @@ def _taken(rows: Rows, positions: np.ndarray) -> Rows:
     return replace(rows, table=window.take(pa.array(positions - first, mask=positions < 0)))
 
 
-def _read_rewards(rows: Rows, numbers: Numbers, header: Header) -> np.ndarray:
+def _read_rewards(rows: Rows, numbers: Numbers, header: Header, partial: bool) -> np.ndarray:
     values = numbers(rows)
-    rows.refuse(~np.isfinite(values), numbers.column, f"is not a {header.sense}: every row needs a finite number")
+    problem = f"is not a {header.sense}: every row needs a finite number"
+    rows.refuse(np.isinf(values), numbers.column, problem)
+    if not partial:
+        rows.refuse(
+            np.isnan(values), numbers.column, f"{problem}. If it was not observed, train with --data.partial true"
+        )
     if header.sense == "cost":
         np.subtract(0.0, values, out=values)  # Negating would give -0.
     return values

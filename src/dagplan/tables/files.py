@@ -2,12 +2,14 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from dagplan.core.errors import InputError, listing, printable
 from dagplan.tables.sheet import SUFFIXES, WORKBOOKS, is_parquet_folder
 
 TABLES = ("edges", "nodes", "graphs")
+NETWORK_TABLES = ("links", "readings", "trips")
 _CODEC = re.compile(r"\.(snappy|gz|gzip|zstd|zst|lz4|brotli)(?=\.parquet$)")
 _DATA_SUFFIXES = {
     *("csv", "tsv", "tab", "txt", "parquet", "pq", "feather", "arrow", "json", "jsonl"),
@@ -20,12 +22,18 @@ _LOOKALIKES = {
 }
 
 
-def table_name(path: Path) -> str | None:
+def table_name(path: Path, tables: Collection[str] = TABLES) -> str | None:
     """The table that a file or Parquet folder of this name is taken for in a folder."""
     stem, dot, suffix = _CODEC.sub("", path.name.lower()).partition(".")
-    if stem in TABLES and (dot + suffix in SUFFIXES or (not dot and is_parquet_folder(path))):
+    if stem in tables and (dot + suffix in SUFFIXES or (not dot and is_parquet_folder(path))):
         return stem
     return None
+
+
+def is_network(path: str | os.PathLike[str]) -> bool:
+    """Whether it is a folder with a links table, and with no edges table that would make it one of graphs."""
+    tables = {table_name(file, ("links", "edges")) for file in Path(path).expanduser().glob("*")}
+    return "links" in tables and "edges" not in tables
 
 
 def find_files(path: str | os.PathLike[str]) -> dict[str, Path]:
@@ -33,11 +41,14 @@ def find_files(path: str | os.PathLike[str]) -> dict[str, Path]:
     path = Path(path).expanduser()
     if not path.exists():
         raise InputError(f"{printable(path)} does not exist.")
-    files = _tables_in(path) if path.is_dir() else {"edges": path}
+    files = tables_in(path) if path.is_dir() else {"edges": path}
     if "edges" not in files:
         if is_parquet_folder(path):
             return {"edges": path}
-        raise InputError(f"{printable(path)} has no edges file: {listing(['edges' + end for end in SUFFIXES])}.")
+        problem = f"{printable(path)} has no edges file: {listing(['edges' + end for end in SUFFIXES])}."
+        if is_network(path):
+            problem += " If it holds a road network, use --config oass-network."
+        raise InputError(problem)
     if files["edges"].suffix.lower() in WORKBOOKS:
         from dagplan.tables.workbook import worksheet_names  # Only here, for the start-up time.
 
@@ -51,10 +62,11 @@ def find_files(path: str | os.PathLike[str]) -> dict[str, Path]:
     return files
 
 
-def _tables_in(folder: Path) -> dict[str, Path]:
+def tables_in(folder: Path, tables: Collection[str] = TABLES) -> dict[str, Path]:
+    """The file of each of these tables that a folder has."""
     files: dict[str, Path] = {}
     for file in sorted(folder.iterdir()):
-        table = table_name(file)
+        table = table_name(file, tables)
         if table is None:
             continue
         other = files.setdefault(table, file)

@@ -38,6 +38,7 @@ class Options:
     like: Schema | None = None
     trained: Schema | None = None
     rewards: Rewards = "required"
+    partial: bool = False
     splits: bool = True  # whether to read the split column
     aliases: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None

@@ -30,6 +30,7 @@ def read_tables(
     like: Schema | None = None,
     trained: Schema | None = None,
     rewards: Rewards = "required",
+    partial: bool = False,
     encoding: str | None = None,
     where: Where | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
@@ -46,6 +47,7 @@ def read_tables(
         trained: The schema of a model that is trained further. A column of dates that it has is read as it has it.
         rewards: With "if present", having no reward or cost column gives a `schema.sense` of None. With "optional", so
             does a fault in one, and a fault in the splits gives a `split` of None.
+        partial: Read an empty reward or cost as NaN, for one that was not observed.
         encoding: That of text files, if it is not UTF-8.
         where: The values of the rows to keep, by column of the edges table: `{"city": "Leeds"}`.
         cache_dir: Where large files are kept once prepared, in place of $DAGPLAN_CACHE or the user's cache folder.
@@ -58,6 +60,7 @@ def read_tables(
         like=like,
         trained=trained,
         rewards=rewards,
+        partial=partial,
         aliases=dict(aliases or {}),
         encoding=encoding,
         where=wanted_texts(where),

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,7 +16,7 @@ from dagplan.core.errors import InputError, listing, printable
 from dagplan.core.files import atomic_path
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, Ranked, visited
-from dagplan.tables.files import resembled_table, table_name
+from dagplan.tables.files import NETWORK_TABLES, TABLES, is_network, resembled_table, table_name
 from dagplan.tables.sheet import BATCH_ROWS, WRITABLE, is_parquet_folder
 from dagplan.tables.text import TEXT, join, text_buffers
 
@@ -41,7 +42,8 @@ def paths_table(graphs: Packed, paths: Paths | Ranked) -> pa.Table:
         "edge": pa.array(visits.edge, pa.int64(), mask=visits.edge < 0),
     }
     if graphs.schema.sense is not None:
-        columns[graphs.schema.sense] = graphs.schema.sign * visits.reward + 0.0  # The sum turns -0 into 0.
+        paid = graphs.schema.sign * visits.reward + 0.0  # The sum turns -0 into 0.
+        columns[graphs.schema.sense] = pa.array(paid, mask=np.isnan(paid))
     return pa.table(columns)
 
 
@@ -53,17 +55,18 @@ def check_output(out: PathLike | None, inputs: Sequence[PathLike] = ()) -> None:
     if out.exists() and not out.is_file():
         raise InputError(f"Cannot write to {printable(out)}, which is not a file.")
     for source in (Path(source).expanduser() for source in inputs):
-        files = [file for file in source.iterdir() if table_name(file)] if source.is_dir() else [source]
+        names = NETWORK_TABLES if is_network(source) else TABLES
+        files = [file for file in source.iterdir() if table_name(file, names)] if source.is_dir() else [source]
         if out.exists() and any(file.exists() and file.samefile(out) for file in files):
             raise InputError(f"Writing to {printable(out)} would overwrite the input. Choose another name.")
         if source.is_dir():
-            _check_not_read(out, source, files)
+            _check_not_read(out, source, files, names)
 
 
-def _check_not_read(out: Path, folder: Path, tables: list[Path]) -> None:
+def _check_not_read(out: Path, folder: Path, tables: list[Path], names: Sequence[str]) -> None:
     """Refuse an output that would pass for a table of the input folder, or for a part of one."""
     for path in (out, out.resolve()):
-        table = table_name(path) or resembled_table(path)
+        table = table_name(path, names) or resembled_table(path)
         if table and path.parent.resolve() == folder.resolve():
             read_as = f"the {table} table of {printable(folder)}"
             raise InputError(f"{printable(out)} would be read as {read_as}. Choose another name.")

@@ -43,6 +43,11 @@ class Chooser(Protocol):
 
     def estimates(self, graphs: Packed) -> np.ndarray: ...
 
+    def expected_rewards(self, graphs: Packed) -> np.ndarray: ...
+
+    @property
+    def reward_scale(self) -> float: ...
+
 
 @dataclass(frozen=True, kw_only=True)
 class BaseTask:
@@ -138,6 +143,10 @@ class BaseTask:
     def summarise(self, measures: Mapping[str, np.ndarray]) -> dict[str, float]:
         """One policy's extra figures for a split, from what `measure` gave and "reward" [G]. NaN is undefined."""
         return {}
+
+    def remarks(self, statistics: Mapping[str, Mapping[str, float]]) -> list[str]:
+        """Sentences to print below a split's scores, from what `summarise` gave for each policy."""
+        return []
 
     # Output
 

@@ -13,11 +13,13 @@ from dagplan.core.schema import LEVELS, SPLITS, Schema
 from dagplan.core.sources import Dataset, Graphs, split_by
 from dagplan.core.spec import Spec
 from dagplan.core.view import Horizon, View
+from dagplan.evaluation.partial import with_coverage
+from dagplan.evaluation.report import Results
 from dagplan.graph.from_networkx import is_networkx
 from dagplan.graph.objects import Objects, refuse_options
 from dagplan.graph.sequences import DAGs, is_table
 from dagplan.tables.read import read_tables
-from dagplan.tasks.base import BaseTask, Need
+from dagplan.tasks.base import BaseTask, Chooser, Need
 from dagplan.tasks.fingerprints import refuse_trained, remember_training
 from dagplan.tasks.giveaways import refuse_giveaways
 
@@ -33,6 +35,7 @@ class Tables(BaseTask):
         features: The feature columns to take from tables or networkx graphs; by default, all.
         columns: Our column names mapped to yours, such as {source: from, cost: minutes}.
         categorical: Columns of numbers that are really labels.
+        partial: Take an empty reward or cost for one that was not observed.
         where: Read only the rows with these values, such as {city: Leeds}.
         encoding: The encoding of text files that are not UTF-8, such as cp1252.
         cache_dir: Where large tables are kept once prepared.
@@ -44,6 +47,7 @@ class Tables(BaseTask):
     features: Sequence[str] | None = None
     columns: Mapping[str, str] | None = None
     categorical: Sequence[str] | None = None
+    partial: bool = False
     where: Mapping[str, str] | None = None
     encoding: str | None = None
     cache_dir: str | None = None
@@ -113,6 +117,22 @@ class Tables(BaseTask):
             return _wanted_columns(loaded_for) is None
         return _kinds(schema) == _kinds(wanted)
 
+    def evaluate(self, policy: Chooser, graphs: Packed) -> Results:
+        """With `partial`, only a graph whose every reward was observed has an optimum to be scored against."""
+        if not self.partial:
+            return super().evaluate(policy, graphs)
+        zeros = {name: np.nan_to_num(getattr(graphs, name)) for name in ("edge_reward", "node_reward")}
+        measures, paths = super().evaluate(policy, graphs.with_values(**zeros))
+        gaps = np.isnan(graphs.node_reward)
+        gaps[graphs.edge_index[0][np.isnan(graphs.edge_reward)]] = True
+        incomplete = np.logical_or.reduceat(gaps, graphs.node_ptr[:-1])
+        for arrays in measures.values():
+            arrays["reward"] = np.where(incomplete, np.nan, arrays["reward"])
+        regressions = policy.estimates(graphs) * policy.reward_scale
+        estimates = {"model": policy.expected_rewards(graphs)}
+        estimates |= {"predict_then_solve": regressions[:, 0], "replanning": regressions[:, -1]}
+        return Results(with_coverage(measures, graphs, estimates), paths)
+
     def _read(self, need: Need) -> tuple[Graphs, np.ndarray | None, tuple[str, ...], Sequence[str] | None]:
         """The graphs, each one's position in `SPLITS` if they state it, notes for the user, and the known features."""
         source: Any = self.path
@@ -136,6 +156,7 @@ class Tables(BaseTask):
             like=like,
             trained=None if need.model is None else need.model.schema,
             rewards="optional" if need.stage == "predict" else "required",
+            partial=self.partial,
             encoding=self.encoding,
             where=self.where,
             cache_dir=self.cache_dir,

@@ -1,7 +1,7 @@
 """A learning rule is a policy and a loss. This class adds the clock and the optimiser."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from dagplan.core.errors import InputError, check_range
 from dagplan.core.registry import METHODS
 from dagplan.core.spec import Spec
-from dagplan.graph.dag import DAG, to_packed
+from dagplan.graph.dag import DAG, to_batch, to_packed
 from dagplan.policy.base import Policy
 from dagplan.policy.checkpoint import plain
 from dagplan.policy.encoder_policy import EncoderPolicy
@@ -37,6 +37,9 @@ class Method(PolicyModule):
         schedule: "cosine" (with a warm-up), "constant", or the name of a class in torch.optim.lr_scheduler.
         schedule_options: That class's further arguments. It moves at every step of the optimiser.
     """
+
+    # Whether `loss` deals with rewards that were not observed, which are NaN. If not, it gets estimates in their place.
+    takes_partial: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -118,9 +121,17 @@ class Method(PolicyModule):
         # A constant divisor makes the mean of the processes' gradients what one process would compute.
         sample = self.data.training_sample()
         usual_nodes = self.data.train_batch_size * int(sample.node_ptr[-1]) / len(sample)
-        batch = self.policy.for_training(batch)
+        batch = self._completed(self.policy.for_training(batch))
         loss = self.loss(batch) * (self.trainer.world_size / usual_nodes)
         return {"loss": loss, "logged": self._log_batch(batch, loss)}
+
+    def _completed(self, batch: DAG) -> DAG:
+        if self.takes_partial:
+            return batch
+        graphs = to_packed(batch, names=False)
+        if not graphs.partial:
+            return batch
+        return to_batch(graphs.completed(self.policy.estimates(graphs)[:, -1] * self.policy.reward_scale))
 
     def _log_batch(self, batch: DAG, loss: Tensor) -> dict[str, float]:
         """Score the batch every `log_every_n_steps`, or at every step while a callback monitors the result."""

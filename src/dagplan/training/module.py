@@ -142,6 +142,8 @@ class PolicyModule(L.LightningModule):
         self.open(data, "fit")
         assert data.dataset.view is not None
         sample = data.training_sample()
+        if sample.partial and np.isnan(sample.reward[sample.edge_row >= 0]).all():
+            raise InputError(f"No {sample.schema.sense} was observed in the training graphs: there is none to learn.")
         data.task.check_training(sample, self.spec)
         spec = data.task.spec(data.dataset, training_schema(sample), data.dataset.view)
         if self.spec is None:

@@ -109,7 +109,7 @@ class PathRewardLogger(L.Callback):
         self._undrawn = None
 
     def _show(self, trainer: L.Trainer, pl_module: Any, split: str, report: Report) -> None:
-        if is_dry_run(trainer):
+        if is_dry_run(trainer) or not report.measured:
             return
         task = pl_module.data.task
         rows = [_row(example, task) for example in report.worst]

@@ -25,8 +25,9 @@ class RunCheckpoints(ModelCheckpoint):
     """Saves `last.ckpt` at every validation and every `every_seconds`, and `best.ckpt` at the least validation regret.
 
     The starting model stays the best until one beats it by more than noise. With no optimum the best has the most
-    reward, and with no validation graphs it is the last. SIGTERM and Ctrl-C finish the step, save, and exit non-zero.
-    A folder that holds another run's checkpoints is refused.
+    reward, with too few rewards observed it has the best estimates of them, and with no validation graphs it is the
+    last. SIGTERM and Ctrl-C finish the step, save, and exit non-zero. A folder that holds another run's
+    checkpoints is refused.
 
     It is a ModelCheckpoint so that `ckpt_path="best"` and `"last"` find its files, but does all its own saving.
 
@@ -156,6 +157,8 @@ class RunCheckpoints(ModelCheckpoint):
         scores = {"reward": torch.from_numpy(report.rewards["model"])}
         if pl_module.forecast_errors is not None:
             scores["forecast"] = -torch.from_numpy(pl_module.forecast_errors)
+        if report.coverage is not None and not report.measured:
+            scores = {"estimates": -torch.from_numpy(report.coverage.errors["model"].astype(float))}
         if trainer.global_step == 0:
             self._start = scores
         elif report.shortfall > self.best_regret or not self._beats_the_start(scores):
@@ -168,7 +171,7 @@ class RunCheckpoints(ModelCheckpoint):
         if self._start is None or self.best_step > 0 or self.best_regret == math.inf:
             return True
         for name, start in self._start.items():
-            if scores[name].shape != start.shape or beyond_noise((scores[name] - start).numpy()):
+            if name not in scores or scores[name].shape != start.shape or beyond_noise((scores[name] - start).numpy()):
                 return True
         return False
 

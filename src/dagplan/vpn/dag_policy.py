@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dagplan.core.packed import Packed
 from dagplan.core.recurrences import optimum
-from dagplan.encoders.base import build_encoder, encode
+from dagplan.encoders.base import Encoding, build_encoder, encode
 from dagplan.encoders.observation import Observation
 from dagplan.encoders.regression import Examples
 from dagplan.vpn.dag_model import DagModel
@@ -31,6 +31,9 @@ class DagPolicy(SearchPolicy):
     def encoders(self) -> list[nn.Module]:
         return [self.network.encoder]
 
+    def encode(self, graphs: Packed) -> Encoding:
+        return encode(self.network.encoder, self.observe(graphs), self.network.width)
+
     def scores(self, graphs: Packed) -> Tensor:
         """[E] Q_d, less a constant for each source; -inf for an edge that the plan dropped at its first level."""
         seen = self.observe(graphs)
@@ -44,6 +47,9 @@ class DagPolicy(SearchPolicy):
     def explore(self, graphs: Packed, task: Any, actor: Actor, unroll: int, exact_values: bool) -> Trajectories:
         seen = self.observe(graphs)
         states = self.network.encode(seen, nodes_with(seen, 1), unroll)
+        encoder_loss = states.edges.encoding.own_loss(self.scaled_rewards(graphs))
+        if graphs.partial:
+            graphs = graphs.completed(self.expected_rewards(graphs, states.edges.encoding))
         shaped_rewards = graphs.reward / self.reward_scale + states.scene.shaping
         with torch.no_grad():
             experience, second_try = walk(self.target, seen, _like(shaped_rewards, states.latent), actor)
@@ -51,7 +57,6 @@ class DagPolicy(SearchPolicy):
         if exact_values:
             optimal = optimum(graphs.topology.offsets, graphs.topology.target, shaped_rewards, actor.gamma)
             values = _like(optimal, states.latent)[states.node]
-        encoder_loss = states.edges.encoding.own_loss(self.scaled_rewards(graphs))
         return Trajectories(states, experience, second_try, values, encoder_loss)
 
 

@@ -46,6 +46,7 @@ class VPN(Method):
     """
 
     can_play = True
+    takes_partial = True
     policy: SearchPolicy
 
     def __init__(

@@ -29,6 +29,8 @@ def _cells(card: dict[str, Any]) -> list[str]:
     tested_on = f"{sense}, {scores['graphs']:,} graphs"
     if scores["split"] != "test":
         tested_on += f" ({scores['split']})"
+    if scores["reward"] is None:  # Too few rewards were observed.
+        return [card["data"], tested_on, "-", "-", "-", _duration(card["cpu_seconds"])]
     best = max(scores["baselines"], key=scores["baselines"].get)
     return [
         card["data"],
