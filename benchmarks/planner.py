@@ -27,11 +27,11 @@ ROOTS, BRANCHING = 256, (4, 4, 4)
 def network_and_roots(task: str) -> tuple[Any, Any]:
     model: Any = dagplan.load_pretrained("vpn-collect") if task == "collect" else dagplan.VPN()
     data = dagplan.TaskDataModule(task, train_graphs=ROOTS)
-    if not model.built:  # Random weights take as long as trained ones.
+    if task != "collect":  # Random weights take as long as trained ones.
         model.adapt(data)
         shaken(model)
     network, graphs = model.policy.network, data.training_sample()
-    if model.in_mazes:
+    if task == "collect":
         mazes = to_mazes(graphs)
         return network, network.encode(network.encode.survey(mazes), first_situations(mazes))
     seen = model.policy.observe(graphs)

@@ -62,6 +62,13 @@ def test_a_shipped_model_falls_back_on_the_usual_times(name, roads):
     assert blind < usual + 0.01
 
 
+def test_a_few_readings_on_a_quiet_day_do_not_draw_the_path_to_them(roads):
+    model = dagplan.load_pretrained("oass-la-trips")
+    minutes = 0.75 * roads["usual_minutes"]
+    quiet = roads.assign(cost=minutes, live_minutes=minutes)
+    assert regret(model, blanked(quiet, 0.8)) < regret(model, blanked(quiet, 1)) + 0.005
+
+
 @pytest.mark.parametrize("column", ["live_minutes", "twin", "usual_minutes"])
 def test_a_gap_gives_the_estimate_of_a_regression_without_the_column(column, roads):
     frame = roads.assign(twin=roads["live_minutes"] * np.random.default_rng(0).uniform(0.7, 1.3, len(roads)))

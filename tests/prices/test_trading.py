@@ -113,6 +113,14 @@ def test_the_plan_on_a_moving_forecast_matches_its_closed_form(cost):
     np.testing.assert_allclose(found[:, 1] - found[:, 0], 1.6 * forecast[:, 0] - cost - wait, atol=0.01)
 
 
+@pytest.mark.parametrize("drift", [0.01, -0.01])
+def test_an_untrained_execution_model_leans_on_the_drift_of_its_training_prices(drift):
+    steps = np.random.default_rng(0).normal(drift, 0.02, 80 * 24)
+    data = on_file("execution", hourly(80).assign(price=100 * np.exp(steps.cumsum())), window=20)
+    rewards = report_of(fitted(data, 1), data).rewards
+    assert rewards["model"].mean() > max(0, rewards["even_intervals"].mean())
+
+
 def test_a_random_walk_with_fees_gives_no_profit():
     options = {"window": 24, "head": 2, "tail": 2, "signal": 0, "fee": 0.0005, "val_graphs": 1, "test_graphs": 400}
     data = dagplan.TaskDataModule("trading", **options)

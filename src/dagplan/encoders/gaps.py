@@ -95,16 +95,16 @@ class Siblings(nn.Module):
     def discount(self, source: np.ndarray, doubt: np.ndarray) -> np.ndarray:
         """[E, k] the share of each residual to disregard, given each edge's `doubt` from 0 (read) to 1 (a gap).
 
-        Much of a lone reading's surprise is shared by the unread edges all around, as on a quiet day. Taken in full,
-        it would draw the path to whichever edges happen to be read, or drive it off them.
+        Much of a lone reading's surprise is shared by the unread edges all around. Taken in full, it would draw the
+        path to whichever edges happen to be read, or drive it off them.
         """
         siblings = np.bincount(source).clip(1)
-        discount = np.zeros(doubt.shape)
+        share = np.zeros(doubt.shape)
         for k, correlation in enumerate(self.correlation.values):
             unread = np.bincount(source, doubt[:, k]) / siblings
             any_read = np.bincount(source, doubt[:, k] == 0) > 0
-            discount[:, k] = min(2 * correlation, 1) * (unread * any_read)[source]
-        return discount
+            share[:, k] = min(2 * correlation, 1) * (unread * any_read)[source]
+        return share
 
 
 def _precision(residual: np.ndarray, present: np.ndarray) -> np.ndarray:

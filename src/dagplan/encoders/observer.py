@@ -113,7 +113,8 @@ class Reader(nn.Module):
             source = graphs.edge_index[0, rows]
             doubt = self.filler.doubt(gaps[rows])
             filled += doubt * self.siblings(source, scores - mean, self._sizes(mean), gaps[rows])
-            filled -= (filled - mean) * self.siblings.discount(source, doubt)
+            unpractised = 1 - self.scaler.flagged.values  # Training on gaps teaches how far to trust a reading.
+            filled -= (filled - mean) * unpractised * self.siblings.discount(source, doubt)
         channels[self.tensor][rows, self.scores] = filled
 
     def _sizes(self, scores: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from torch.nn.functional import huber_loss
 from dagplan.core.errors import InputError
 from dagplan.encoders import Encoding
 from dagplan.encoders.observation import Layout, Observation
+from dagplan.encoders.regression import Examples
 from dagplan.encoders.series import Series, padded_rows
 from dagplan.graph.attributes import array
 from dagplan.prices.columns import BOUGHT, CHANGE, COST, HELD
@@ -22,6 +23,8 @@ GAIN = 0.2  # of the forecast, since prices are mostly noise
 EDGE = 0.01
 PACE = 4.0  # of the forecast's two statistics, which must keep up with it as it learns
 LEAST_SPREAD = 0.003  # of a forecast, in usual changes
+STEADY_DRIFT = 0.02  # in usual changes
+LONGEST_MEMORY = 100.0  # steps
 LARGEST_CHANGE = 6.0  # in usual changes; a larger one teaches no more
 
 
@@ -36,6 +39,19 @@ class Drift(Series):
         self.build_memory(self.known.channels, backwards=True)
         self.drift = DriftLookahead()
         self.build_states(layout, forecasts=1)
+
+    def prime(self, examples: Examples) -> None:
+        """Where the lots must be bought anyway, leaning on a steady drift costs nothing, so the forecast starts at it.
+
+        Where one may sell too, the forecast starts at 0, and so does not trade.
+        """
+        if not self.lookahead or any((seen.raw["edge", BOUGHT] < 0).any() for seen, _ in examples):
+            return
+        changes = torch.cat([seen.raw["step", CHANGE] for seen, _ in examples])
+        drift = changes.clamp(-LARGEST_CHANGE, LARGEST_CHANGE).nanmean().item()
+        if abs(drift) > STEADY_DRIFT:
+            self.now.bias[self.width] = drift / GAIN
+            self.drift.log_memory.fill_(math.log(LONGEST_MEMORY) / PACE)
 
     def forward(self, seen: Observation) -> Encoding:
         if not self.lookahead:
@@ -109,7 +125,7 @@ class DriftLookahead(nn.Module):
 
     def _prospects(self, shape: Shape) -> np.ndarray:
         """The table depends on the shape and the memory alone, so with that rounded it lasts many batches."""
-        memory = min(100.0, max(0.01, self.memory.item()))
+        memory = min(LONGEST_MEMORY, max(0.01, self.memory.item()))
         memory = math.exp(round(10 * math.log(memory)) / 10)
         if self._solved is not None:
             last_shape, last_memory, table = self._solved
