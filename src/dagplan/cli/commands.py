@@ -56,6 +56,7 @@ class Command:
         self.data = config.data()
         self.model = config.model(read_checkpoint(self.resumed) if self.resumed else None)
         self.model.check_units = config["check_units"]
+        self.model.top = config["top"]
         self.trainer = build_trainer(
             config, self.folder, self._callbacks(), self.folder.path if self.folder else scratch
         )

@@ -14,12 +14,13 @@ from dagplan.cli.stored import stored_recipe, stored_setup
 from dagplan.cli.user_files import REGISTRIES, registered_name
 from dagplan.core.catalogue import find_checkpoint
 from dagplan.core.errors import InputError, check_range
+from dagplan.core.ranking import check_top
 from dagplan.data.modules import TaskDataModule, task_class
 from dagplan.policy.checkpoint import Checkpoint, check_resumable, plain, read_checkpoint
 from dagplan.training.method import Method, method_class
 
 FINE_TUNING = ("freeze_encoder", "refit_scaling")
-_OF_THIS_COMMAND = ("run_dir", "ckpt_path", "out", "print_config")
+_OF_THIS_COMMAND = ("run_dir", "ckpt_path", "out", "top", "print_config")
 
 
 class Config:
@@ -58,6 +59,9 @@ class Config:
         self._encoder = names.get("model.encoder", self.values.get("model.encoder"))
         if not isinstance(self["seed_everything"], bool):
             check_range(0, 2**32 - 1, seed_everything=self["seed_everything"])
+        check_top(self["top"])
+        if self["top"] is not None and command != "predict":
+            raise InputError(f"--top is for predict and solve, not for {command}.")
         for key in ("run_dir", "out"):  # A shell leaves the ~ in --out=~/x alone.
             if self[key] is not None:
                 self.values[key] = os.path.expanduser(self[key])

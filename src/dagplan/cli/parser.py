@@ -52,6 +52,7 @@ class Parser:
         add("--ckpt_path", type=str | None, help="A checkpoint whose run to resume.")
         add("--run_dir", type=str | None, help="The run's folder. For fit, by default a new one under runs/.")
         add("--out", type=str | None, help="Where to write the paths (CSV or Parquet) or the metrics (JSON).")
+        add("--top", type=int | None, help="For predict: up to so many paths a graph, ranked on what its start sees.")
         add("--logger", type=LoggerName, default="wandb", help="wandb is offline; wandb-online uploads.")
         add("--save_every_seconds", type=float, default=30.0, help="The longest wait between saves of last.ckpt.")
         add("--data.task", type=str | None, help="A task or FILE.py:Name; give it with --help for its options.")

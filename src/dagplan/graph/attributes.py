@@ -47,6 +47,11 @@ def without_features(given: Attributes) -> dict[str, Any]:
     return kept
 
 
+def without_rewards(given: Attributes) -> dict[str, Any]:
+    dropped = {f"{level}{sense}" for level in ("", "edge_", "node_") for sense in ("reward", "cost")}
+    return {key: value for key, value in given.items() if key not in dropped}
+
+
 def raw_graphs(graphs: Sequence[Attributes], *, strict: bool = False) -> RawGraphs:
     """Graphs given as the `DAG` constructor's attributes, with the same columns. `strict` refuses other attributes."""
     if strict:

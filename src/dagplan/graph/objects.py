@@ -14,7 +14,7 @@ from dagplan.core.errors import InputError, check_choice
 from dagplan.core.packed import Packed
 from dagplan.core.schema import SPLITS, Schema
 from dagplan.core.sources import Graphs, Positions
-from dagplan.graph.attributes import SEVERAL, as_list, raw_graphs, without_features
+from dagplan.graph.attributes import SEVERAL, as_list, raw_graphs, without_features, without_rewards
 from dagplan.graph.cells import Survey
 from dagplan.graph.dag import DAG, join, to_packed
 from dagplan.graph.from_networkx import Network, check_not_merged, is_networkx, read_network
@@ -61,6 +61,7 @@ class Objects:
         self.features = features
         self.categorical = categorical
         self.notes: tuple[str, ...] = ()  # the networkx attributes that were left out
+        self.rewarded = True  # whether the rewards of `Data` and networkx graphs are read
         self._featureless = like is None and features is not None and not features and not categorical
         self._network_schema = Schema() if self._featureless else like
         self._schema: Schema | None = None
@@ -178,7 +179,10 @@ class Objects:
     def _convert(self, items: list[Any], bare: bool) -> Packed:
         if any(isinstance(item, DAG) for item in items):
             return join(self._convert_one(item, bare) for item in items)
-        return pack(raw_graphs([self._attributes(item, bare) for item in items]))
+        attributes = [self._attributes(item, bare) for item in items]
+        if not self.rewarded:
+            attributes = [without_rewards(given) for given in attributes]
+        return pack(raw_graphs(attributes))
 
     def _convert_one(self, item: Any, bare: bool) -> Packed:
         if not isinstance(item, DAG):

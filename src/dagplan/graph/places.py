@@ -35,8 +35,9 @@ class Places(NamedTuple):
             raise InputError(f"A decision is made in one graph, and here are {len(source):,}. Pass one of them.")
         labels = None
         if isinstance(source, Objects):
-            ((graph, (item,)),) = source.chunks()
-            labels = node_labels(item)
+            source.rewarded = False  # Halfway through a trip only some are known.
+            graph, items = next(source.chunks())
+            labels = node_labels(items[0])
         else:
             graph = source.take([0])
         if labels is not None:

@@ -2,12 +2,13 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
 
+from dagplan.core.packed import Packed
 from dagplan.core.schema import SPLITS, Schema
 from dagplan.core.sources import Graphs, Subset
 from dagplan.graph.dag import DAG, to_batch, to_dag
@@ -19,8 +20,9 @@ from dagplan.tables.read import read_tables
 class DAGs(Sequence[DAG]):
     """A sequence that makes each `DAG` when asked for it, so that it may be larger than memory."""
 
-    def __init__(self, graphs: Graphs, split: np.ndarray | None = None) -> None:
+    def __init__(self, graphs: Graphs, split: np.ndarray | None = None, convert: Callable[[Packed], DAG] = to_dag) -> None:
         self.graphs = graphs
+        self.convert = convert
         self.split = split  # [G] positions in SPLITS, when the tables have a split column
 
     def __len__(self) -> int:
@@ -34,8 +36,8 @@ class DAGs(Sequence[DAG]):
         if isinstance(at, slice):
             positions = np.arange(*at.indices(len(self)))
             split = None if self.split is None else self.split[at]
-            return DAGs(Subset(self.graphs, positions), split)
-        dag = to_dag(self.graphs.take([range(len(self))[at]]))
+            return DAGs(Subset(self.graphs, positions), split, self.convert)
+        dag = self.convert(self.graphs.take([range(len(self))[at]]))
         if self.split is not None:
             dag.split = SPLITS[self.split[at]]
         return dag
@@ -95,6 +97,8 @@ def graphs_of(
         features = () if like is None else None
         return Objects(dags, columns, aliases, features=features, like=like)
     refuse_options(columns)
+    if dags.convert is not to_dag:  # Their nodes have names that packed arrays cannot hold.
+        return Objects(dags, features=() if like is None else None)
     return dags.graphs
 
 

@@ -1,5 +1,6 @@
 """What a policy is: a plain module from graphs to a score for each edge."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -8,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dagplan.core.errors import InputError, listing
+from dagplan.core.errors import InputError
 from dagplan.core.packed import Packed
-from dagplan.core.paths import Paths, best_paths, follow, path_rewards
+from dagplan.core.paths import Paths, Ranked, best_paths, follow, path_rewards
+from dagplan.core.ranking import check_top
 from dagplan.core.spec import Spec
 from dagplan.encoders.observation import Observation
 from dagplan.encoders.observer import Observer
@@ -18,6 +20,7 @@ from dagplan.encoders.regression import Examples, LinearRewards
 from dagplan.graph.attributes import array
 from dagplan.graph.dag import DAG, to_packed
 from dagplan.graph.solve import Path, choose_paths
+from dagplan.policy import live
 from dagplan.policy.units import UnitCheck
 
 
@@ -92,13 +95,7 @@ class Policy(nn.Module):
     def choose(self, graphs: Packed, rng: np.random.Generator | None = None) -> Paths:
         """Take the best-scored edge at each node or, given `rng`, draw one from the policy."""
         scores = array(self.scores(graphs))
-        faulty = np.isnan(scores) | (scores == np.inf)
-        if faulty.any():
-            graph = np.searchsorted(graphs.edge_ptr, faulty.argmax(), "right") - 1
-            raise InputError(
-                f"The model's scores are not finite on graph {listing([graphs.graph_names()[graph].as_py()])}: "
-                "its features are far outside those seen in training, or training has diverged."
-            )
+        live.check_scores(scores, graphs)
         if rng is not None:
             scores = scores + rng.gumbel(size=len(scores))
         return follow(graphs, scores)
@@ -110,6 +107,7 @@ class Policy(nn.Module):
         columns: Mapping[str, str] | None = None,
         sample: bool = False,
         seed: int | None = None,
+        top: int | None = None,
         check_units: bool = True,
     ) -> list[Path]:
         """A path through each of `dags`, which need no rewards and may be anything that `dagplan.solve` takes.
@@ -118,18 +116,52 @@ class Policy(nn.Module):
             columns: Our names mapped to yours. By default the mapping from training applies, where its columns are.
             sample: Draw each edge from the policy, and do not take the best-scored one.
             seed: For `sample`.
+            top: Give up to this many paths for each graph, best first, ranked on what is visible at its start.
             check_units: Refuse columns that are in other units than in training.
         """
+        check_top(top)
+        if sample and top is not None:
+            raise InputError("Give sample or top, not both.")
         rng = np.random.default_rng(seed) if sample else None
         aliases = self.spec.aliases if columns is None else {}
 
-        def choose(graphs: Packed) -> Paths:
+        def choose(graphs: Packed) -> Paths | Ranked:
+            if top is not None:
+                return live.alternatives(self, graphs, top, check_units)
             if check_units:
                 self.check_units(graphs)
             return self.choose(graphs, rng)
 
         with self.deciding():
             return choose_paths(dags, choose, columns, self.spec.schema, aliases)
+
+    def next_edge(
+        self, graph: Any, at: Any = None, *, columns: Mapping[str, str] | None = None, check_units: bool = True
+    ) -> live.EdgeDecision:
+        """What to do at one node. Nothing out of its view is read, so that may be empty. Threads may share a policy.
+
+        Args:
+            graph: One graph, in any form that `plan` takes. A `DAG` is the quickest.
+            at: The node's id, as in `Path.nodes`; by default the start.
+            columns: As in `plan`.
+            check_units: As in `plan`.
+        """
+        return live.next_edge(self, graph, at, columns, check_units)
+
+    def next_action(self, problem: Any, state: Mapping[str, float], rows: Any = None, **options: Any) -> Any:
+        """For a policy that was trained on a `Problem`."""
+        raise InputError("This model was not trained on a Problem. For a graph, see its method `next_edge`.")
+
+    def consider(self, graph: Packed, node: int) -> tuple[Tensor, Encoding | None]:
+        """[E] scores, of which only those at `node` need be right, and the encoding. A subclass may share the work."""
+        return self.scores(graph), self.encode(graph)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        """Write a policy that is only a network as ONNX, and return a description of its inputs and outputs."""
+        raise InputError(
+            "This policy plans: it sweeps or searches each graph in compiled code, which ONNX cannot hold. "
+            "Serve it from Python. Only OASS on a Problem with no lookahead, such as streaming, is a network alone."
+        )
 
     def batch_scores(self, graphs: Packed, task: Any) -> dict[str, float]:
         """Means over a training batch, for the logs."""
@@ -140,12 +172,5 @@ class Policy(nn.Module):
     @contextmanager
     def deciding(self) -> Iterator[None]:
         """With no dropout and no gradients, and afterwards as it was."""
-        was_training = self.training
-        if was_training:
-            self.eval()
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            if was_training:
-                self.train()
+        with live.evaluating(self), torch.no_grad():
+            yield

@@ -44,6 +44,12 @@ class EncoderPolicy(Policy):
     def scores(self, graphs: Packed) -> Tensor:
         return self.head(self.encode(graphs))
 
+    def consider(self, graph: Packed, node: int) -> tuple[Tensor, Encoding]:
+        if type(self).scores is not EncoderPolicy.scores:  # A subclass scores in a way of its own.
+            return self.scores(graph), self.encode(graph)
+        encoding = self.encode(graph)
+        return self.head(encoding), encoding
+
     def prime(self, examples: Examples) -> None:
         prime = getattr(self.encoder, "prime", None)
         if callable(prime):

@@ -12,6 +12,7 @@ from torch import Tensor
 from dagplan.core.errors import InputError, listing
 from dagplan.core.packed import Packed
 from dagplan.core.schema import LEVELS, Column
+from dagplan.core.sight import Sight
 from dagplan.core.view import View
 from dagplan.policy.base import Policy
 
@@ -96,7 +97,7 @@ def _secrets(graphs: Packed, view: View, node: int, rng: np.random.Generator) ->
         yield Secret(f"the {graphs.schema.sense}s", field, None, np.ones(count, dtype=bool), rng.normal(size=count))
 
     graph = np.searchsorted(graphs.node_ptr, node, "right") - 1
-    in_view = _in_view(graphs, view, node, int(graph))
+    in_view = Sight.at(graphs, np.array([node]), view.horizon)._asdict()
     for level in LEVELS:
         field = f"{level}_features"
         own = np.repeat(np.arange(len(graphs)) == graph, np.diff(graphs.ptr(level)))
@@ -107,22 +108,6 @@ def _secrets(graphs: Packed, view: View, node: int, rng: np.random.Generator) ->
                 beyond = "at later time steps" if level == "step" else "beyond the horizon"
                 yield Secret(f"{name} {beyond}", field, position, own & ~in_view[level], disguise)
             yield Secret(f"{name} of other graphs in the batch", field, position, ~own, disguise)
-
-
-def _in_view(graphs: Packed, view: View, node: int, graph: int) -> dict[str, np.ndarray]:
-    """By level, a mask of the rows whose local columns `node` may see."""
-    source, target = graphs.edge_index
-    near = np.arange(graphs.node_ptr[-1]) == node
-    horizon = 0 if view.horizon == "all" else view.horizon  # With "all" no column is local.
-    for _ in range(horizon):
-        reached = target[near[source]]
-        if near[reached].all():
-            break
-        near[reached] = True
-    now = graphs.step_ptr[graph]
-    if graphs.node_step is not None:
-        now += graphs.node_step[node]
-    return {"node": near, "edge": near[source], "step": np.arange(graphs.step_ptr[-1]) <= now}
 
 
 def _other_values(values: np.ndarray, column: Column, rng: np.random.Generator) -> np.ndarray:

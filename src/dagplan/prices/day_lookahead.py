@@ -1,13 +1,16 @@
 """The battery's encoder: at each step, predict the rest of the day's prices and plan on them."""
 
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from dagplan.core.errors import InputError
+from dagplan.core.sight import worth
 from dagplan.encoders import Encoding
 from dagplan.encoders.lookahead import zero_linear
 from dagplan.encoders.observation import Layout, Observation
@@ -40,7 +43,18 @@ class DayAhead(Series):
         rows = padded_rows(seen.step_ptr)
         plan = self.prices(seen, self.known(seen.step_known, rows), rows)
         states = self.step_states(seen, rows, plan.surprise).tanh() * (self.correction * plan.unit[:, None, None])
-        return Encoding(self.edge_states(seen, states), plan.advantage, loss=plan.loss)
+        to_go = partial(_planned_profit, seen, plan.prices)
+        return Encoding(self.edge_states(seen, states), plan.advantage, loss=plan.loss, to_go=to_go)
+
+
+def _planned_profit(seen: Observation, prices: Tensor, node: int) -> np.ndarray:
+    """[E] of the best schedule on the prices [G, T, T] that are expected at the node's step."""
+    assert seen.node_step is not None
+    source = seen.edge_index[0]
+    steps = array(seen.node_step - seen.step_ptr[seen.batch])
+    expected = array(prices)[int(seen.batch[node]), steps[node]]
+    paid = array(seen.raw["edge", PAID].nan_to_num() / seen.reward_scale)
+    return worth(seen.topology, -paid * expected[steps[array(source)]])
 
 
 class Outlook(NamedTuple):
@@ -100,6 +114,7 @@ class PriceProcess(nn.Module):
 class PricePlan(NamedTuple):
     advantage: Tensor  # [E] in units of `reward_scale`
     unit: Tensor  # [G] of a correction. It grows with the prices, as the advantage does, so decisions need no unit
+    prices: Tensor  # [G, T, T] at [g, t, s], step s's price as expected at t
     surprise: Tensor  # [G, T, 1]
     loss: Tensor
 
@@ -139,6 +154,7 @@ class PriceLookahead(nn.Module):
         return PricePlan(
             advantage=_like(advantage, known) * (temperature / seen.reward_scale)[graph],
             unit=unit / seen.reward_scale,
+            prices=prices,
             surprise=_like(outlook.surprise, known).asinh()[..., None],
             loss=_like(outlook.loss, known),
         )

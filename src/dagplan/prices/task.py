@@ -15,12 +15,13 @@ from dagplan.core.paths import Paths
 from dagplan.core.schema import Schema
 from dagplan.core.sources import Dataset, Graphs
 from dagplan.core.view import View
-from dagplan.prices.columns import BOUGHT, HALF_SPREAD, PRICE, RAW_COLUMNS, UNIT
+from dagplan.graph.dag import DAG, to_dag
+from dagplan.prices.columns import BOUGHT, HALF_SPREAD, HELD, PRICE, RAW_COLUMNS, UNIT
 from dagplan.prices.trellis import held_after
 from dagplan.series.episodes import Steps
 from dagplan.series.features import Columns
 from dagplan.series.files import SeriesFiles, without_sentinels
-from dagplan.series.graphs import column, edge_steps, schedule, step_rewards
+from dagplan.series.graphs import column, edge_steps, node_steps, schedule, step_rewards
 from dagplan.tables.prices import PriceTable
 from dagplan.tasks.base import Task
 
@@ -151,6 +152,14 @@ class PriceTask(SeriesFiles, Task):
             "reward": pa.array(reward, mask=unpriced[paths.graph]),
         }
         return schedule(graphs, paths, columns)
+
+    def dag(self, graph: Packed) -> DAG:
+        """A node is named by its step and by what is held before that step's trade."""
+        dag = to_dag(graph)
+        ended = np.diff(graph.topology.offsets) == 0
+        steps = node_steps(graph) + ended
+        dag.node_name = list(zip(steps.tolist(), self.amounts(column(graph, "node", HELD)).tolist(), strict=True))
+        return dag
 
     def draw(self, figure: "Figure", graph: Packed, paths: Mapping[str, Paths]) -> None:
         from dagplan.prices.plots import draw_schedule

@@ -11,15 +11,17 @@ import pyarrow as pa
 
 from dagplan.core.errors import check_range
 from dagplan.core.packed import Packed
-from dagplan.core.paths import Paths, best_paths, visited
+from dagplan.core.paths import Paths, Ranked, best_paths, visited
 from dagplan.core.schema import SPLITS, Schema
 from dagplan.core.sources import Dataset, Graphs
 from dagplan.core.spec import Spec
 from dagplan.core.view import View
 from dagplan.evaluation.baselines import regression_paths
 from dagplan.evaluation.report import Results
+from dagplan.graph.dag import DAG, to_dag
 from dagplan.tables.write import paths_table
 from dagplan.tasks.generated import Generated
+from dagplan.tasks.ranks import table_by_rank
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -148,6 +150,16 @@ class BaseTask:
     def table(self, graphs: Packed, paths: Paths) -> pa.Table:
         """These paths as rows."""
         return paths_table(graphs, paths)
+
+    def ranked_table(self, graphs: Packed, ranked: Ranked) -> pa.Table:
+        """The rows that `dagplan predict --top` writes."""
+        if type(self).table is BaseTask.table:
+            return paths_table(graphs, ranked)
+        return table_by_rank(self.table, graphs, ranked)
+
+    def dag(self, graph: Packed) -> DAG:
+        """One graph as `model.read` gives it, with the ids that a user would know its nodes and edges by."""
+        return to_dag(graph)
 
     def route(self, graph: Packed, path: Paths) -> list[str]:
         """The first nodes of one graph's path, for the table of the worst graphs."""

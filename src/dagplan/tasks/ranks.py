@@ -10,7 +10,7 @@ from dagplan.core.packed import Packed, spans
 from dagplan.core.paths import Paths, Ranked
 
 
-def ranked_table(table: Callable[[Packed, Paths], pa.Table], graphs: Packed, ranked: Ranked) -> pa.Table:
+def table_by_rank(table: Callable[[Packed, Paths], pa.Table], graphs: Packed, ranked: Ranked) -> pa.Table:
     """The rows that `table` gives for the paths of each rank, with a column `rank`: graph by graph, and best first."""
     parts = []
     by_rank = np.argsort(ranked.rank, kind="stable")

@@ -2,8 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, NoReturn, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import lightning as L
 import numpy as np
@@ -21,11 +21,13 @@ from dagplan.data.sample import in_even_chunks
 from dagplan.encoders.observer import training_schema
 from dagplan.evaluation.report import Report, Tally
 from dagplan.graph.dag import DAG, to_packed
+from dagplan.graph.sequences import DAGs
 from dagplan.graph.solve import Path
 from dagplan.policy import adapting
 from dagplan.policy import checkpoint as checkpoints
 from dagplan.policy.base import Policy
 from dagplan.policy.header import read_spec, write_spec
+from dagplan.policy.live import EdgeDecision, alternatives
 from dagplan.training.clock import fully_validated
 from dagplan.training.distributed import gather
 from dagplan.training.storage import use_safe_storage
@@ -45,6 +47,7 @@ class PolicyModule(L.LightningModule):
         self.freeze_encoder = False  # whether `fit` leaves the encoder's weights as they are
         self.refit_scaling = False  # whether the next `fit` scales a trained model to its data again
         self.check_units = True  # whether data in other units, or with other labels, is refused
+        self.top: int | None = None  # how many paths `predict` ranks for each graph, in place of the policy's own
         self.familiar = False  # whether it is being fine-tuned on the columns and the scaling that it knows
         self.changes: list[str] = []  # which columns fine-tuning kept, added and dropped
         self.adapted_to = ""  # the `version` of the data that it was last sized to
@@ -81,8 +84,24 @@ class PolicyModule(L.LightningModule):
         """A path through each of `dags`; see `Policy.plan`."""
         return self.trained_policy.plan(dags, **({"check_units": self.check_units} | options))
 
-    def to_onnx(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise InputError("This policy plans in compiled sweeps over each graph, which ONNX cannot hold.")
+    def next_edge(self, graph: Any, at: Any = None, **options: Any) -> EdgeDecision:
+        """What to do at one node of a graph; see `Policy.next_edge`."""
+        return self.trained_policy.next_edge(graph, at, **({"check_units": self.check_units} | options))
+
+    def next_action(self, problem: Any, state: Mapping[str, float], rows: Any = None, **options: Any) -> Any:
+        """What to do in one state of a `Problem`; see `ProblemPolicy.next_action`."""
+        return self.trained_policy.next_action(problem, state, rows, **({"check_units": self.check_units} | options))
+
+    def read(self, data: DataModule) -> Sequence[DAG]:
+        """The graphs that `predict` would plan on, for `plan` and `next_edge`. It needs no Trainer."""
+        if self.trained_policy.spec.world != "dag":
+            raise InputError(f"This model was trained on a {self.policy.spec.world}, which has no graphs to read.")
+        self.open(data, "predict")
+        return DAGs(data.graphs(data.split_for("predict")), convert=data.task.dag)
+
+    def to_onnx(self, file_path: str | os.PathLike[str]) -> dict[str, Any]:  # type: ignore[override]
+        """Write a policy that is only a network; see `Policy.to_onnx`."""
+        return self.trained_policy.to_onnx(file_path)
 
     # Meeting the data
 
@@ -194,7 +213,11 @@ class PolicyModule(L.LightningModule):
     def predict_step(self, batch: DAG | None, batch_idx: int) -> pa.Table | None:
         if batch is None:
             return None
-        return self.data.task.predict(self.trained_policy, to_packed(batch))
+        graphs = to_packed(batch)
+        if self.top is None:
+            return self.data.task.predict(self.trained_policy, graphs)
+        ranked = alternatives(self.trained_policy, graphs, self.top, check_units=False)  # `open` has checked them.
+        return self.data.task.ranked_table(graphs, ranked)
 
     def on_validation_epoch_start(self) -> None:
         self._start_report()

@@ -37,6 +37,14 @@ class DagPolicy(SearchPolicy):
         q, _ = plan_edges(self.network, seen, nodes_with(seen, 2), self.actor)
         return q
 
+    def consider(self, graph: Packed, node: int) -> tuple[Tensor, Encoding]:
+        """Search from this node alone."""
+        seen = self.observe(graph)
+        roots = self.network.encode(seen, seen.batch.new_tensor([node]), len(self.actor.branching))
+        top = next(iter(search(self.network, roots, self.actor.branching, self.actor.gamma)))[0]
+        q = top.q.new_zeros(seen.edge_index.shape[1]).index_copy(0, top.children.action, top.q)
+        return q, roots.edges.encoding
+
     def forecast_errors(self, graphs: Packed) -> np.ndarray | None:
         encoding = encode(self.network.encoder, self.observe(graphs), self.network.width)
         return encoding.forecast_errors(self.scaled_rewards(graphs), graphs.edge_ptr)
