@@ -34,6 +34,7 @@ def export(args: Sequence[str]) -> None:
     parser.add_argument("--credit", help="whose data the model was trained on")
     parser.add_argument("--sample", help="a small file in the data's format to keep with the model, and score it on")
     parser.add_argument("--replace", action="store_true", help="overwrite an exported model of this name")
+    parser.add_argument("--onnx", action="store_true", help="also write model.onnx, if the policy is only a network")
     for option in REGISTRIES:
         parser.add_argument(f"--{option}", metavar="FILE.py:Name", help="as the run was given it, if it is your own")
     options = vars(parser.parse(args))

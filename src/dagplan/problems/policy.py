@@ -1,5 +1,6 @@
 """The policies that decide a problem, and the one that OASS trains."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -13,13 +14,16 @@ from dagplan.core.spec import Spec
 from dagplan.graph.attributes import array
 from dagplan.oass.layered import Layered, LayeredPolicy
 from dagplan.policy.base import Policy
+from dagplan.problems import live
 from dagplan.problems.bench import LEARNED_SHARE
 from dagplan.problems.episodes import Episodes, Seen
 from dagplan.problems.fitted import Fitted
 from dagplan.problems.lookahead import Lookahead, Outlook
 from dagplan.problems.network import ActionNetwork, Reader
+from dagplan.problems.onnx import write_onnx
+from dagplan.problems.problem import Problem
 from dagplan.problems.running import Moment, Player, Scorer, run
-from dagplan.problems.simulator import State, stacked, take
+from dagplan.problems.simulator import Simulator, State, stacked, take
 from dagplan.problems.tickets import read_tickets
 from dagplan.problems.unrolling import Unrolled, unroll
 
@@ -63,6 +67,41 @@ class ProblemPolicy(Policy):
     def context(self, reader: Reader, seen: Seen) -> Tensor:
         return reader.context(self.tensor(seen.step), self.tensor(seen.recent), self.tensor(seen.ahead))
 
+    def next_edge(self, *args: Any, **options: Any) -> NoReturn:
+        raise InputError("This model decides a Problem. See its method `next_action`.")
+
+    def next_action(  # type: ignore[override]
+        self,
+        problem: Problem,
+        state: Mapping[str, float],
+        rows: Any = None,
+        *,
+        row: int | None = None,
+        step: int | None = None,
+        check_units: bool = True,
+    ) -> live.ActionDecision:
+        """What to do in one state. Nothing out of view is read, so that may be empty. Threads may share a policy.
+
+        Args:
+            problem: The one that the model was trained on.
+            state: A number for each visible field.
+            rows: A frame, or a mapping from names to columns, oldest first: the rows so far and the known ones ahead.
+                A problem with no visible column, such as streaming, needs none.
+            row: The position in `rows` of the one to decide.
+            step: Decisions made so far in the episode. A continuing problem needs none.
+            check_units: Refuse fields and columns that are in other units than in training.
+        """
+        return live.next_action(self, problem, state, rows, row, step, check_units)
+
+    def weigh(
+        self, simulator: Simulator, state: State, values: np.ndarray, mask: np.ndarray, seen: Seen
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """[1, A] one decision's scores and, if the policy has any, its estimates of each action's reward to go.
+
+        `values` [1, F] are the visible fields. `state` has them by name where the lookahead needs that.
+        """
+        raise NotImplementedError
+
 
 def check_own_encoder(encoder: str, options: Mapping[str, Any]) -> None:
     if encoder != "auto" or options:
@@ -88,6 +127,20 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
             return self._scorer(seen, lookahead, lookahead.recall(seen))
 
         return prepare
+
+    def weigh(
+        self, simulator: Simulator, state: State, values: np.ndarray, mask: np.ndarray, seen: Seen
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        lookahead = self.fitted.lookahead(simulator) if self.fitted.figures.plans else None
+        if lookahead is None:
+            return array(self.network(*map(self.tensor, (values, seen.step, seen.recent, seen.ahead)))), None
+        outlook = lookahead.outlook(seen)
+        only = np.zeros(1, dtype=np.int64)
+        scores = self._scorer(seen, lookahead, outlook)(Moment(state, mask, only, only, int(seen.step[0])))
+        return scores, lookahead.action_values(outlook, state, mask, only)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        return write_onnx(self.network, self.fitted, path)
 
     def _scorer(self, seen: Seen, lookahead: Lookahead | None, outlook: Outlook | None) -> Scorer:
         context = self.context(self.network.encoder, seen)

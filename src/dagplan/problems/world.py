@@ -16,7 +16,7 @@ from dagplan.problems.lookahead import Lookahead
 from dagplan.problems.network import Reader
 from dagplan.problems.policy import ProblemPolicy, check_own_encoder
 from dagplan.problems.running import Moment, Player, Runs, Scorer, run
-from dagplan.problems.simulator import Simulator
+from dagplan.problems.simulator import Simulator, State
 from dagplan.problems.tickets import read_tickets
 from dagplan.vpn.learning import Decisions, Experience, Outcome, decide, joined, search
 from dagplan.vpn.planner import take
@@ -89,6 +89,14 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
 
     def player(self, lookahead: Lookahead | None) -> Player:
         return Planner(self, self.network, self.actor)
+
+    def weigh(
+        self, simulator: Simulator, state: State, values: np.ndarray, mask: np.ndarray, seen: Seen
+    ) -> tuple[np.ndarray, np.ndarray]:
+        context = self.context(self.network.reader, seen)
+        allowed = torch.as_tensor(mask, device=context.device)
+        q = Planner(self, self.network, self.actor).scores(self.tensor(values), context, allowed)
+        return q, q * (REWARD_UNIT * self.reward_scale)
 
     def batch_scores(self, graphs: Packed, task: Any) -> dict[str, float]:
         """By a plan of one level, since a deeper one would cost more than the training between."""

@@ -25,6 +25,7 @@ from dagplan.zoo.loading import load_pretrained
 
 KEPT = ("state_dict", "hyper_parameters", "pytorch-lightning_version", "global_step", "dagplan")
 CHECKED_GRAPHS = 32
+ONNX = "model.onnx"
 
 PathLike = str | os.PathLike[str]
 
@@ -38,6 +39,7 @@ def export_model(
     credit: str | None = None,
     sample: PathLike | None = None,
     replace: bool = False,
+    onnx: bool = False,
 ) -> Path:
     """Write `folder/name/` with the model, less its optimiser and the path of its data, and a card. Return that folder.
 
@@ -50,6 +52,7 @@ def export_model(
         sample: A small file in the data's format that may be shared. It is kept with the model, and the card records
             a score on it, by which anyone can check an installation.
         replace: Overwrite an exported model of this name.
+        onnx: Also write model.onnx, and name its inputs in the card. A policy that plans is refused.
     """
     if not isinstance(checkpoint, str | os.PathLike):
         raise InputError("export_model takes a checkpoint's path. Write one with trainer.save_checkpoint.")
@@ -59,6 +62,7 @@ def export_model(
     saved = read_checkpoint(source)
     header = saved["dagplan"]
     settings = header["data"]
+    exported = _as_onnx(source) if onnx else None
     if not isinstance(data, DataModule):
         data = data_module(settings if data is None else settings | {"path": data})
     card = _describe(name, source, saved, credit, data.task.path_options)
@@ -70,15 +74,27 @@ def export_model(
         staged = Path(scratch, name)
         write_checkpoint({key: saved[key] for key in KEPT}, staged / MODEL)
         card["sha256"] = hashlib.sha256((staged / MODEL).read_bytes()).hexdigest()
+        if exported is not None:
+            contents, description = exported
+            (staged / ONNX).write_bytes(contents)
+            card["onnx"] = {"file": ONNX, "sha256": hashlib.sha256(contents).hexdigest()} | description
         card["scores"] = scores(staged, data)
         card["check"] = _check(staged, settings, sample)
         (staged / CARD).write_text(json.dumps(card, indent=2, allow_nan=False) + "\n")
         if home.exists():  # Other files that the user keeps there stay.
+            (home / ONNX).unlink(missing_ok=True)  # It would be the old model's.
             for file in staged.iterdir():
                 file.replace(home / file.name)
         else:
             staged.rename(home)
     return home
+
+
+def _as_onnx(checkpoint: Path) -> tuple[bytes, dict[str, Any]]:
+    """The file's contents, and its description. It comes first, so that a refusal leaves nothing behind."""
+    with tempfile.TemporaryDirectory() as scratch:
+        description = load_pretrained(checkpoint).to_onnx(Path(scratch, ONNX))
+        return Path(scratch, ONNX).read_bytes(), description
 
 
 def _check_home(home: Path, name: str, replace: bool) -> None:
