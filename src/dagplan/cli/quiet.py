@@ -24,6 +24,8 @@ NOISE = (
 @contextmanager
 def quiet() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    exporter = logging.getLogger("torch.onnx")  # It lists the optional packages that are not installed.
+    loggers.append(exporter)
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *where: print("warning:", printable(message), file=sys.stderr)
@@ -31,6 +33,7 @@ def quiet() -> Iterator[None]:
             warnings.filterwarnings("ignore", message)
         for logger in loggers:
             logger.setLevel(logging.WARNING)
+        exporter.setLevel(logging.ERROR)
         logging.getLogger("lightning.pytorch.profilers").setLevel(logging.INFO)  # They speak only when asked to.
         try:
             yield

@@ -14,6 +14,7 @@ from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, Ranked, best_paths, follow, path_rewards
 from dagplan.core.ranking import check_top
 from dagplan.core.spec import Spec
+from dagplan.encoders.base import Encoding
 from dagplan.encoders.observation import Observation
 from dagplan.encoders.observer import Observer
 from dagplan.encoders.regression import Examples, LinearRewards
@@ -91,6 +92,10 @@ class Policy(nn.Module):
     def estimates(self, graphs: Packed) -> np.ndarray:
         """[E, 3] the baselines' estimates of each edge's reward; see `LinearRewards`."""
         return array(self.baseline(self.observe(graphs)))
+
+    def encode(self, graphs: Packed) -> Encoding | None:
+        """What the policy's encoder makes of the graphs, if it has one."""
+        return None
 
     def choose(self, graphs: Packed, rng: np.random.Generator | None = None) -> Paths:
         """Take the best-scored edge at each node or, given `rng`, draw one from the policy."""

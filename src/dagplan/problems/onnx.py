@@ -53,6 +53,7 @@ def write_onnx(network: ActionNetwork, fitted: Fitted, path: str | os.PathLike[s
         input_names=names,
         output_names=list(description["outputs"]),
         dynamic_shapes=(tuple({0: torch.export.Dim.DYNAMIC} for _ in names),),
+        custom_translation_table={torch.ops.prims.signbit.default: _signbit},
         opset_version=OPSET,
         dynamo=True,
         verbose=False,
@@ -65,6 +66,13 @@ def write_onnx(network: ActionNetwork, fitted: Fitted, path: str | os.PathLike[s
     with atomic_path(Path(path).expanduser()) as partial:
         partial.write_bytes(model.SerializeToString())
     return description
+
+
+def _signbit(values: Any) -> Any:
+    """The exporter lacks it, and `copysign` needs it."""
+    from onnxscript import opset18
+
+    return opset18.Less(values, opset18.CastLike(0.0, values))
 
 
 def describe(fitted: Fitted) -> dict[str, Any]:

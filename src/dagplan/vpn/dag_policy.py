@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dagplan.core.packed import Packed
 from dagplan.core.recurrences import optimum
-from dagplan.encoders.base import build_encoder, encode
+from dagplan.encoders.base import Encoding, build_encoder, encode
 from dagplan.encoders.observation import Observation
 from dagplan.encoders.regression import Examples
 from dagplan.vpn.dag_model import DagModel
