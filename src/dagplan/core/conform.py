@@ -15,7 +15,8 @@ from dagplan.core.schema import LEVELS, Column, Schema
 
 def conform(graphs: Packed, schema: Schema) -> Packed:
     """The graphs with exactly the columns of `schema`. A category that it lacks becomes missing."""
-    schema = replace(schema, sense=graphs.schema.sense)
+    if schema.sense != graphs.schema.sense:
+        schema = replace(schema, sense=graphs.schema.sense)
     if graphs.schema == schema:
         return graphs
     changed: dict[str, Any] = {}

@@ -21,7 +21,10 @@ class Backup(MessagePassing):
 
     def forward(self, edge_index: Tensor, nodes: int, state: Tensor, share: Tensor) -> Tensor:
         """[N, width] from each edge's `state` [E, width] and its `share` [E] of its source's attention."""
-        gathered = self.propagate(edge_index, size=(nodes, nodes), state=state, share=share)
+        if isinstance(edge_index, Tensor):
+            gathered = self.propagate(edge_index, size=(nodes, nodes), state=state, share=share)
+        else:  # The pass is being recorded for `replay`, and PyG takes only real tensors.
+            gathered = self.aggregate(self.message(state, share), edge_index[0], nodes)
         return silu(self.combine(gathered))
 
     def message(self, state: Tensor, share: Tensor) -> Tensor:

@@ -81,7 +81,7 @@ class GNN(nn.Module):
     def forward(self, seen: Observation) -> Encoding:
         """Horizon -1 sees no local column, as from an edge just out of view."""
         source, target = seen.edge_index
-        nodes = len(seen.batch)
+        nodes = seen.batch.shape[0]
         temperature = self.log_temperature.exp()
 
         # Out of view: the known columns alone.
@@ -131,7 +131,7 @@ class GNN(nn.Module):
     def _attention(self, seen: Observation, plan: Plan, temperature: Tensor) -> Tensor:
         """[E] each edge's share of its source's attention."""
         source = seen.edge_index[0]
-        uniform = 1 / torch.bincount(source, minlength=len(seen.batch))[source]
+        uniform = 1 / torch.bincount(source, minlength=seen.batch.shape[0])[source].float()
         if not self.plans:
             return uniform
         # The edges that the plan favours say most about what a node is worth.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dagplan.core.conform import conform
+from dagplan.core.jit import kernel
 from dagplan.core.packed import Packed
 from dagplan.core.recurrences import optimum
 from dagplan.core.schema import LEVELS, Column, Schema
@@ -82,17 +83,17 @@ class Reader(nn.Module):
         """The channels [rows, width], and a mask [rows, numbers] of the gaps, which are not filled yet."""
         features = getattr(graphs, f"{self.level}_features")
         channels = np.zeros((len(features), len(self.channels)), dtype=np.float32)
-        gaps = self.scaler(features, self.numbers, channels, self.scores.start)
+        gaps = np.zeros((len(features), 0), dtype=bool)
+        if len(self.numbers):
+            gaps = self.scaler.forward(features, self.numbers, channels, self.scores.start)
         first = self.first_label
-        for position, reader in self.labels.items():
-            last = first + int(reader.width)  # type: ignore[arg-type]
-            reader(features[:, int(position)], channels[:, first:last])
-            first = last
+        if first < len(self.channels):
+            for position, reader in self.labels.items():
+                last = first + int(reader.width)  # type: ignore[arg-type]
+                reader(features[:, int(position)], channels[:, first:last])
+                first = last
         if self.level in ("edge", "node") and channels.size:
-            added = np.flatnonzero(getattr(graphs, f"{self.level}_row") < 0)
-            channels[added] = 0
-            channels[added, : self.scores.start] = 1
-            gaps[added] = False
+            _flag_added(getattr(graphs, f"{self.level}_row") < 0, self.scores.start, channels, gaps)
         return channels, gaps
 
     def fit_gaps(self, graphs: Packed, channels: Channels, gaps: np.ndarray) -> None:
@@ -125,6 +126,15 @@ class Reader(nn.Module):
         for other, end in CONTEXT[self.tensor]:
             parts.append(channels[other][related_rows(graphs, self.level, level_of(other), end)[rows]])
         return np.hstack(parts)
+
+
+@kernel
+def _flag_added(added: np.ndarray, flags: int, channels: np.ndarray, gaps: np.ndarray) -> None:
+    """An added row has 1 in its first `flags` channels, and nothing else."""
+    for row in np.flatnonzero(added):
+        channels[row] = 0
+        channels[row, :flags] = 1
+        gaps[row] = False
 
 
 class Observer(nn.Module):
@@ -190,37 +200,46 @@ class Observer(nn.Module):
     def _channels(self, graphs: Packed, fitting: bool = False) -> Channels:
         channels: Channels = {}
         for tensor, reader in self.by_tensor.items():
-            channels[tensor], gaps = reader(graphs)
+            channels[tensor], gaps = reader.forward(graphs)
             if reader.fills and fitting:
                 reader.fit_gaps(graphs, channels, gaps)
             if reader.fills and gaps.any():
                 reader.fill_gaps(graphs, channels, gaps)
         return channels
 
+    def arrays(self, graphs: Packed) -> dict[str, np.ndarray]:
+        """The fields of an `Observation` that a graph with no time series needs. `graphs` have the model's columns."""
+        return {
+            "edge_index": graphs.edge_index,
+            "batch": related_rows(graphs, "node", "graph"),
+            **self._channels(graphs),
+        }
+
     def forward(self, graphs: Packed) -> Observation:
         graphs = conform(graphs, self.schema)
+        device = self.reward_scale.device
 
         def tensor(values: np.ndarray) -> Tensor:
-            return torch.from_numpy(np.require(values, requirements="W")).to(self.reward_scale.device)
+            return torch.from_numpy(values if values.flags.writeable else values.copy()).to(device)
 
         raw = {}
         for level in LEVELS:
-            features = tensor(getattr(graphs, f"{level}_features").astype(np.float32))
-            raw |= {(level, column.name): features[:, i] for i, column in enumerate(self.schema.columns(level))}
-        batch = related_rows(graphs, "node", "graph")
+            names = [(level, column.name) for column in self.schema.columns(level)]
+            if names:
+                features = tensor(getattr(graphs, f"{level}_features").astype(np.float32))
+                raw |= dict(zip(names, features.unbind(1), strict=True))
+        arrays = self.arrays(graphs)
         node_step = None
         if graphs.node_step is not None:
-            node_step = tensor(graphs.node_step + graphs.step_ptr[batch])
+            node_step = tensor(graphs.node_step + graphs.step_ptr[arrays["batch"]])
         return Observation(
-            edge_index=tensor(graphs.edge_index),
-            batch=tensor(batch),
             topology=graphs.topology,
             horizon=self.view.horizon,
             step_ptr=tensor(graphs.step_ptr),
             node_step=node_step,
             raw=raw,
             reward_scale=self.reward_scale,
-            **{name: tensor(values) for name, values in self._channels(graphs).items()},
+            **{name: tensor(values) for name, values in arrays.items()},
         )
 
     def numbers(self) -> dict[tuple[str, str], tuple[Reader, int]]:
@@ -245,7 +264,8 @@ def related_rows(graphs: Packed, level: str, other: str, end: str = "") -> np.nd
     if other == level:
         return np.arange(graphs.ptr(level)[-1])
     if other == "graph":
-        return np.repeat(np.arange(len(graphs)), np.diff(graphs.ptr(level)))
+        ptr = graphs.ptr(level)
+        return np.arange(len(graphs)).repeat(ptr[1:] - ptr[:-1])
     return graphs.edge_index[("source", "target").index(end)]
 
 

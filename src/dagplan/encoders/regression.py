@@ -49,7 +49,7 @@ class LinearRewards(nn.Module):
 
     def _regressors(self, seen: Observation) -> Tensor:
         source, target = seen.edge_index
-        parts = [seen.edge_known.new_ones(len(source), 1)]
+        parts = [seen.edge_known.new_ones(source.shape[0], 1)]
         if self.products:
             parts.append((seen.edge_known[:, :, None] * seen.graph[seen.batch[source]][:, None, :]).flatten(1))
         stops = seen.node_known[target, :1]  # An edge to an added terminal pays nothing.

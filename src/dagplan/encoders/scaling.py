@@ -70,7 +70,7 @@ class Scaler(nn.Module):
         """
         gaps = np.zeros((len(features), len(columns)), dtype=bool)
         if len(columns):
-            features = np.require(features, np.float64, ["C", "W"])
+            features = np.array(features, np.float64, order="C", copy=None if features.flags.writeable else True)
             fitted = (self.centre.values, self.gain.values, self.flagged.values, self.bounds.values)
             _standardise(features, columns, *fitted, first, channels, gaps)
         return gaps

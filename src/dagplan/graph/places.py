@@ -27,8 +27,8 @@ class Places(NamedTuple):
     def of(given: Any, columns: Mapping[str, str] | None, like: Schema, aliases: Mapping[str, str]) -> "Places":
         """From anything that `dagplan.solve` takes and that holds one graph."""
         if type(given) is DAG and not columns:  # It is checked already, and this way is several times quicker.
-            graph = to_packed(given, node_names=False)
-            return Places(graph, given["node_name"] if "node_name" in given else _rows(graph))
+            graph = to_packed(given, names=False)
+            return Places(graph, getattr(given, "node_name", None) or _rows(graph))
 
         source = graphs_of(given, columns, like, aliases)
         if len(source) != 1:
@@ -57,7 +57,9 @@ class Places(NamedTuple):
         if node not in self.ids and str(node) in self.ids:  # A table's ids are text.
             node = str(node)
         if node not in self.ids:
-            raise InputError(f"Node {printable(repr(node))} is not in the graph, or is on no path from a start to an end.")
+            raise InputError(
+                f"Node {printable(repr(node))} is not in the graph, or is on no path from a start to an end."
+            )
         if self.graph.node_step is not None and self.ids.count(node) > 1:
             raise InputError(
                 f"Several nodes are named {printable(repr(node))}. Take the graph from model.read, which names them apart."

@@ -20,7 +20,9 @@ from dagplan.tables.read import read_tables
 class DAGs(Sequence[DAG]):
     """A sequence that makes each `DAG` when asked for it, so that it may be larger than memory."""
 
-    def __init__(self, graphs: Graphs, split: np.ndarray | None = None, convert: Callable[[Packed], DAG] = to_dag) -> None:
+    def __init__(
+        self, graphs: Graphs, split: np.ndarray | None = None, convert: Callable[[Packed], DAG] = to_dag
+    ) -> None:
         self.graphs = graphs
         self.convert = convert
         self.split = split  # [G] positions in SPLITS, when the tables have a split column

@@ -13,6 +13,7 @@ from dagplan.core.errors import InputError
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, Ranked, best_paths, follow, path_rewards
 from dagplan.core.ranking import check_top
+from dagplan.core.sight import worth, worth_in_view
 from dagplan.core.spec import Spec
 from dagplan.encoders.base import Encoding
 from dagplan.encoders.observation import Observation
@@ -169,9 +170,20 @@ class Policy(nn.Module):
         """For a policy that was trained on a `Problem`."""
         raise InputError("This model was not trained on a Problem. For a graph, see its method `next_edge`.")
 
-    def consider(self, graph: Packed, node: int) -> tuple[Tensor, Encoding | None]:
-        """[E] scores, of which only those at `node` need be right, and the encoding. A subclass may share the work."""
-        return self.scores(graph), self.encode(graph)
+    def consider(self, graph: Packed, node: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """[E] the scores and `to_go`. Only the entries for the node's own edges are read, so a subclass may do less."""
+        return array(self.scores(graph)), self.to_go(graph, node, self.encode(graph))
+
+    def to_go(self, graph: Packed, node: int, encoding: Encoding | None) -> np.ndarray | None:
+        """[E] the reward to expect from each of the node's edges to the end, in units of `reward_scale`."""
+        horizon = self.spec.view.horizon
+        if encoding is not None and encoding.to_go is not None:
+            return encoding.to_go(node)
+        if graph.schema.step:  # The regressions read no time series.
+            return None
+        if horizon == "all":
+            return worth(graph.topology, self.expected_rewards(graph, encoding) / self.reward_scale)
+        return worth_in_view(graph.topology, self.estimates(graph).T, node, horizon)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         """Write a policy that is only a network as ONNX, and return a description of its inputs and outputs."""

@@ -9,11 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from dagplan.core.packed import Packed
+from dagplan.core.recurrences import Topology
+from dagplan.core.sight import worth_in_view
 from dagplan.core.spec import Spec
+from dagplan.encoders.backup import Backup
 from dagplan.encoders.base import Encoding, build_encoder, encode
+from dagplan.encoders.gnn import GNN
 from dagplan.encoders.lookahead import zero_linear
+from dagplan.encoders.observation import TENSORS, Observation
 from dagplan.encoders.regression import Examples
+from dagplan.graph.attributes import array
 from dagplan.policy.base import Policy
+from dagplan.policy.replay import replay
 
 
 class Head(nn.Module):
@@ -44,11 +51,15 @@ class EncoderPolicy(Policy):
     def scores(self, graphs: Packed) -> Tensor:
         return self.head(self.encode(graphs))
 
-    def consider(self, graph: Packed, node: int) -> tuple[Tensor, Encoding]:
-        if type(self).scores is not EncoderPolicy.scores:  # A subclass scores in a way of its own.
-            return self.scores(graph), self.encode(graph)
+    def consider(self, graph: Packed, node: int) -> tuple[np.ndarray, np.ndarray | None]:
+        if type(self) is not EncoderPolicy:  # A subclass may score in a way of its own.
+            return super().consider(graph, node)
+        encoder = self.encoder
+        if type(encoder) is GNN and type(encoder.backup) is Backup and encoder.log_temperature.is_cpu:
+            scores, estimates = replay(_score, self, self.observer.arrays(graph), graph.topology)
+            return scores, worth_in_view(graph.topology, estimates.T, node, self.spec.view.horizon)
         encoding = self.encode(graph)
-        return self.head(encoding), encoding
+        return array(self.head(encoding)), self.to_go(graph, node, encoding)
 
     def prime(self, examples: Examples) -> None:
         prime = getattr(self.encoder, "prime", None)
@@ -61,3 +72,11 @@ class EncoderPolicy(Policy):
 
     def encoders(self) -> list[nn.Module]:
         return [self.encoder]
+
+
+def _score(policy: EncoderPolicy, arrays: Any, topology: Topology) -> tuple[Tensor, Tensor]:
+    """The scores and the estimates of a `GNN`, from what `Observer.arrays` gives."""
+    unread: dict[str, Any] = dict.fromkeys(("step_ptr", "node_step", "raw", "reward_scale"))
+    given = {name: arrays[name] for name in ("edge_index", "batch", *TENSORS)}
+    encoding = policy.encoder(Observation(topology=topology, horizon=policy.spec.view.horizon, **given, **unread))
+    return policy.head(encoding), encoding.estimates

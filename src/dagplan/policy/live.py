@@ -17,8 +17,7 @@ from dagplan.core.packed import Packed
 from dagplan.core.paths import Ranked
 from dagplan.core.ranking import top_paths
 from dagplan.core.recurrences import below_best, softmax
-from dagplan.core.sight import Sight, worth, worth_in_view
-from dagplan.encoders.base import Encoding
+from dagplan.core.sight import Sight
 from dagplan.graph.attributes import array
 from dagplan.graph.places import Places
 
@@ -63,9 +62,8 @@ def next_edge(
     # Nothing that is out of view is read. A zero there is quicker than a gap, which would be filled in.
     visible = _visible(policy, places.graph, np.array([here]), check_units, number=0.0)
     with evaluating(policy), torch.inference_mode():
-        every_score, encoding = policy.consider(visible, here)
-        expected = _expected_rewards(policy, visible, here, encoding)
-    scores = array(every_score)[first:last].astype(np.float64)
+        every_score, expected = policy.consider(visible, here)
+    scores = every_score[first:last].astype(np.float64)
     check_scores(scores, visible)
     best = first + int(scores.argmax())
 
@@ -119,18 +117,6 @@ def _visible(policy: "Policy", graphs: Packed, nodes: np.ndarray, check_units: b
     labelled = any(column.categories for column in schema.edge + schema.node + schema.graph)
     policy.check_units(sight.only(graphs, view, number) if labelled else visible, unjudged)
     return visible
-
-
-def _expected_rewards(policy: "Policy", graph: Packed, node: int, encoding: Encoding | None) -> np.ndarray | None:
-    """[E] from each of the node's edges to the end, in units of `reward_scale`."""
-    horizon = policy.spec.view.horizon
-    if encoding is not None and encoding.to_go is not None:
-        return encoding.to_go(node)
-    if graph.schema.step:  # The regressions read no time series.
-        return None
-    if encoding is not None and encoding.estimates is not None and horizon == "all":
-        return worth(graph.topology, array(encoding.estimates)[:, -1].astype(np.float64))
-    return worth_in_view(graph.topology, policy.estimates(graph).T, node, horizon)
 
 
 _LOCK = threading.Lock()

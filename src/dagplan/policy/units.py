@@ -44,8 +44,10 @@ class UnitCheck(nn.Module):
     def forward(self, graphs: Packed, own: Collection[str] = ()) -> None:
         """Raise `InputError` for the first column that is at fault. dagplan's `own` columns are not judged."""
         for i, (level, column) in enumerate(self.columns):
+            if column.raw or column.name in own:
+                continue
             position = _position(graphs, level, column)
-            if position is None or column.raw or column.name in own:
+            if position is None:
                 continue
             if column.categories is None:
                 self._check_numbers(graphs, level, position, self.sizes.values[i])
@@ -54,17 +56,19 @@ class UnitCheck(nn.Module):
 
     def _check_numbers(self, graphs: Packed, level: str, position: int, trained: np.ndarray) -> None:
         column = graphs.schema.columns(level)[position]
-        least, typical, largest = trained
+        least, typical, largest = trained.tolist()
         if not typical or column.categories is not None:
             return
         sizes = graph_sizes(graphs, level, position)
-        judged = np.flatnonzero(sizes > 0)
-        excess = sizes[judged] / max(FAR * typical, BEYOND * largest)
-        if least > typical / 10:  # Otherwise the column comes near 0 by itself.
-            excess = np.maximum(excess, min(typical / FAR, least / BEYOND) / sizes[judged])
-        far = excess > 1
-        if not far.any():
+        highest = max(FAR * typical, BEYOND * largest)
+        lowest = 0.0  # for a column that comes near 0 by itself
+        if least > typical / 10:
+            lowest = min(typical / FAR, least / BEYOND)
+        if all(size == 0 or lowest <= size <= highest for size in sizes.tolist()):
             return
+        judged = np.flatnonzero(sizes > 0)
+        excess = np.maximum(sizes[judged] / highest, lowest / sizes[judged])
+        far = excess > 1
         run = min(RUN, len(far))
         steady = level in ("edge", "node") and self.spec.view.horizon != "all" and column.name in self.spec.view.known
         if steady or excess.max() > CERTAIN or np.convolve(far, np.ones(run), "valid").max() > run / 2:

@@ -32,7 +32,9 @@ class Exported(nn.Module):
         given = dict(zip(self.names, inputs, strict=True))
         step = given["step"]
         nothing = step.new_zeros(step.shape[0], 0)
-        return self.network(given.get("state", nothing), step, given.get("recent", nothing), given.get("ahead", nothing))
+        return self.network(
+            given.get("state", nothing), step, given.get("recent", nothing), given.get("ahead", nothing)
+        )
 
 
 def write_onnx(network: ActionNetwork, fitted: Fitted, path: str | os.PathLike[str]) -> dict[str, Any]:

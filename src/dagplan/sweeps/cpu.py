@@ -43,28 +43,34 @@ class _Expectation(torch.autograd.Function):
         return tensor_like(mass.take(ctx.topology.source) * ctx.q, grad), None, None, None
 
 
+def soft_advantages(reward: np.ndarray, topology: Topology) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """V [N], the advantages [E] and the soft policy [E]."""
+    offsets, target, _ = topology
+    value, policy = recurrences.soft_optimum(offsets, target, reward)
+    advantage = reward + value.take(target) - value.repeat(offsets[1:] - offsets[:-1])
+    return value, advantage, policy
+
+
 class _SoftPlan(torch.autograd.Function):
     """dV/dr(u,v) is the soft policy at (u,v) times the gradient that flows down to u under that policy."""
 
     @staticmethod
     def forward(ctx: Any, reward: Tensor, topology: Topology) -> tuple[Tensor, Tensor]:
         ctx.topology = topology
-        ctx.source = topology.source
-        exact = doubles(reward)
-        value, ctx.policy = recurrences.soft_optimum(topology.offsets, topology.target, exact)
-        advantage = exact + value.take(topology.target) - value.take(ctx.source)
+        value, advantage, ctx.policy = soft_advantages(doubles(reward), topology)
         return tensor_like(value, reward), tensor_like(advantage, reward)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, by_value: Tensor, by_advantage: Tensor) -> tuple[Tensor, None]:
         offsets, target, _ = ctx.topology
+        source = ctx.topology.source
         direct = doubles(by_advantage)
         inflow = doubles(by_value)
         np.add.at(inflow, target, direct)
-        np.subtract.at(inflow, ctx.source, direct)
+        np.subtract.at(inflow, source, direct)
         mass = recurrences.flow(offsets, target, ctx.policy, inflow, 1.0)
-        return tensor_like(direct + mass.take(ctx.source) * ctx.policy, by_advantage), None
+        return tensor_like(direct + mass.take(source) * ctx.policy, by_advantage), None
 
 
 class _SoftReplan(torch.autograd.Function):

@@ -1,12 +1,14 @@
 """Differentiable planning on estimated rewards, for use inside a network."""
 
 from torch import Tensor
+from torch.overrides import wrap_torch_function
 
 from dagplan.core.recurrences import Topology
 from dagplan.sweeps.backend import backend_for
 from dagplan.sweeps.tensors import check_per_edge
 
 
+@wrap_torch_function(lambda reward, topology: (reward,))  # so that a tracer records it as one operation
 def soft_plan(reward: Tensor, topology: Topology) -> tuple[Tensor, Tensor]:
     """The soft Bellman sweep at temperature 1 over any `reward` [E], differentiable in it.
 
@@ -17,6 +19,7 @@ def soft_plan(reward: Tensor, topology: Topology) -> tuple[Tensor, Tensor]:
     return backend_for(reward).soft_plan(reward, topology)
 
 
+@wrap_torch_function(lambda tiers, topology, horizon, most: (tiers,))
 def soft_replan(tiers: Tensor, topology: Topology, horizon: int, most: int) -> Tensor:
     """[E] each edge's soft value, planned again from its source on what is in view there. Differentiable in `tiers`.
 

@@ -11,6 +11,7 @@ from dagplan.core.recurrences import optimum
 from dagplan.encoders.base import Encoding, build_encoder, encode
 from dagplan.encoders.observation import Observation
 from dagplan.encoders.regression import Examples
+from dagplan.graph.attributes import array
 from dagplan.vpn.dag_model import DagModel
 from dagplan.vpn.learning import Decisions, Experience, decide, joined, search
 from dagplan.vpn.planner import best_few
@@ -40,13 +41,13 @@ class DagPolicy(SearchPolicy):
         q, _ = plan_edges(self.network, seen, nodes_with(seen, 2), self.actor)
         return q
 
-    def consider(self, graph: Packed, node: int) -> tuple[Tensor, Encoding]:
+    def consider(self, graph: Packed, node: int) -> tuple[np.ndarray, np.ndarray | None]:
         """Search from this node alone."""
         seen = self.observe(graph)
         roots = self.network.encode(seen, seen.batch.new_tensor([node]), len(self.actor.branching))
         top = next(iter(search(self.network, roots, self.actor.branching, self.actor.gamma)))[0]
         q = top.q.new_zeros(seen.edge_index.shape[1]).index_copy(0, top.children.action, top.q)
-        return q, roots.edges.encoding
+        return array(q), self.to_go(graph, node, roots.edges.encoding)
 
     def forecast_errors(self, graphs: Packed) -> np.ndarray | None:
         encoding = encode(self.network.encoder, self.observe(graphs), self.network.width)
