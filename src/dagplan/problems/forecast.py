@@ -32,8 +32,8 @@ class Scenarios(NamedTuple):
 class Forecast:
     """It works on tamed values, which are standardised and logarithmic in their tails. U columns are uncertain.
 
-    There is one regression for each group of horizons. The scenarios for a later row are as wide as the error will be
-    when that row is decided, and not as wide as it is now.
+    Each group of horizons has two regressions: one without the seasonal columns, for the start of a file, and one with.
+    The scenarios for a later row are as wide as the error will be when that row is decided, and not as it is now.
     """
 
     outline: Outline
@@ -41,7 +41,7 @@ class Forecast:
     spread: np.ndarray  # [columns]
     bounds: np.ndarray  # [2, U] tamed: no forecast lies outside
     levels: np.ndarray  # [U, FEW_VALUES] the values of a column that has few, or NaN
-    coefficients: np.ndarray  # [groups, inputs of the decision + inputs of the target row, U]
+    coefficients: np.ndarray  # [2, groups, inputs of the decision + inputs of the target row, U]
     widths: np.ndarray  # [U, 4] gives the size of the next row's error
     first_shocks: np.ndarray  # [K0, 1 + U] a weight, then errors in units of that size
     later_shocks: np.ndarray  # [K, 1 + U]
@@ -132,15 +132,19 @@ class Forecast:
             targets.append(waves[seen.step[:, None] + np.arange(horizon)])
         changes = np.abs(np.diff(recent[:, -14:-1, :readings], axis=1))
         unrest = np.pad(np.nan_to_num(changes).mean(axis=1), ((0, 0), (len(outline.hidden), 0)))
-        return Inputs(pooled(recent[:, ::-1]), np.concatenate(targets, axis=2), unrest)
+        seasoned = ~np.isnan(seen.ahead[:, 0, len(outline.known) :]).any(axis=1)
+        return Inputs(pooled(recent[:, ::-1]), np.concatenate(targets, axis=2), unrest, seasoned)
 
     def _mean(self, inputs: "Inputs") -> np.ndarray:
         """[D, H, U] tamed."""
         split = inputs.decision.shape[1]
         group = pooling(self.outline.steps).argmax(axis=1)[: inputs.target.shape[1]]
-        from_history = (inputs.decision @ self.coefficients[:, :split])[group]
-        from_known = inputs.target.transpose(1, 0, 2) @ self.coefficients[group, split:]
-        return (from_history + from_known).transpose(1, 0, 2)
+        mean = np.empty((*inputs.target.shape[:2], self.coefficients.shape[-1]), dtype=np.float32)
+        for coefficients, chosen in zip(self.coefficients, (~inputs.seasoned, inputs.seasoned), strict=True):
+            from_history = (inputs.decision[chosen] @ coefficients[:, :split])[group]
+            from_known = inputs.target[chosen].transpose(1, 0, 2) @ coefficients[group, split:]
+            mean[chosen] = (from_history + from_known).transpose(1, 0, 2)
+        return mean
 
     def _error_size(self, mean: np.ndarray, unrest: np.ndarray) -> np.ndarray:
         constant, by_level, by_unrest, least = self.widths.T
@@ -149,22 +153,18 @@ class Forecast:
     def _fit_means(self, episodes: Episodes) -> "Forecast":
         outline = self.outline
         seen = episodes.seen(0, outline.steps)
-        inputs = self._inputs(seen, outline.steps)
-        step, episode = np.divmod(np.arange(len(seen.step)), len(episodes))
         truth = self.tame(episodes.rows[:, episodes.first :, : len(outline.uncertain)])
-        rng = np.random.default_rng(0)
-        coefficients = []
-        for members in pooling(outline.steps).T:
-            decision, horizon = np.nonzero((step[:, None] + np.arange(outline.steps) < outline.steps) & (members > 0))
-            chosen = rng.permutation(len(decision))[:MOST_EXAMPLES]
-            decision = decision[chosen]
-            horizon = horizon[chosen]
-            features = np.concatenate([inputs.decision[decision], inputs.target[decision, horizon]], axis=1)
-            targets = truth[episode[decision], step[decision] + horizon]
-            coefficients.append(huber_ridge(features, targets, episode[decision] / len(episodes)))
-        forecast = replace(self, coefficients=np.array(coefficients, dtype=np.float32))
+        inputs = self._inputs(seen, outline.steps)
+        seen.recent[:, :, len(outline.columns) - len(outline.hidden) :] = np.nan
+        seen.ahead[:, :, len(outline.known) :] = np.nan
+        plain = _regress(self._inputs(seen, outline.steps), truth, np.ones_like(inputs.seasoned))
+        seasonal = plain
+        if seen.ahead.shape[2] > len(outline.known) and inputs.seasoned.mean() > 0.5:
+            seasonal = _regress(inputs, truth, inputs.seasoned)
+        forecast = replace(self, coefficients=np.stack([plain, seasonal]))
         mean = forecast._mean(inputs._replace(target=inputs.target[:, :1]))
-        return forecast._fit_errors(mean, inputs.unrest, truth[episode, step] - mean[:, 0])
+        own_rows = np.concatenate(truth[:, : outline.steps].transpose(1, 0, 2))
+        return forecast._fit_errors(mean, inputs.unrest, own_rows - mean[:, 0])
 
     def _fit_errors(self, mean: np.ndarray, unrest: np.ndarray, errors: np.ndarray) -> "Forecast":
         """From each decision's forecast of its own row [D, 1, U], and that forecast's errors [D, U]."""
@@ -186,6 +186,27 @@ class Inputs(NamedTuple):
     decision: np.ndarray  # [D, inputs] the recent rows, pooled
     target: np.ndarray  # [D, H, inputs] what is known of each row to be forecast
     unrest: np.ndarray  # [D, U] the mean size of recent changes
+    seasoned: np.ndarray  # [D] whether there is history for every seasonal column
+
+
+def _regress(inputs: Inputs, truth: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """[groups, inputs, U] from the `usable` decisions of whole episodes, whose tamed rows are `truth` [E, T, U]."""
+    steps = inputs.target.shape[1]
+    step, episode = np.divmod(np.arange(len(usable)), len(truth))
+    within = usable[:, None] & (step[:, None] + np.arange(steps) < steps)
+    rng = np.random.default_rng(0)
+    coefficients = []
+    for members in pooling(steps).T:
+        pairs = np.flatnonzero(within & (members > 0))
+        if not len(pairs):  # No usable decision looks this far ahead.
+            coefficients.append(coefficients[-1])
+            continue
+        decision, horizon = np.divmod(rng.choice(pairs, min(len(pairs), MOST_EXAMPLES), replace=False), steps)
+        features = np.concatenate([inputs.decision[decision], inputs.target[decision, horizon]], axis=1)
+        row = step[decision] + horizon
+        age = (episode[decision] + row / steps) / len(truth)
+        coefficients.append(huber_ridge(features, truth[episode[decision], row], age))
+    return np.array(coefficients, dtype=np.float32)
 
 
 def _levels(uncertain: np.ndarray) -> np.ndarray:

@@ -22,10 +22,6 @@ from dagplan.vpn.learning import Decisions, Experience, Outcome, decide, joined,
 from dagplan.vpn.planner import take
 from dagplan.vpn.policy import Actor, Architecture, SearchPolicy, Trajectories
 
-# Rewards are learned in units of this many typical wrong turns. The Huber loss is then quadratic for all but
-# disasters, so values are means, and a stall or a shortage that is rare still counts.
-REWARD_UNIT = 4.0
-
 
 class Latent(NamedTuple):
     """S abstract states."""
@@ -105,7 +101,7 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
             runs = run(bench.simulator, episodes, explorer)
 
         # Decisions are in the order of `Episodes.seen`: the first step of every episode, then the second.
-        reward = self.tensor(runs.reward.T.ravel() / (REWARD_UNIT * self.reward_scale))
+        reward = self.tensor(runs.reward.T.ravel() / self.reward_scale)
         following = torch.arange(len(reward), device=reward.device) + len(episodes)
         following[-len(episodes) :] = -1
         experience = Experience(joined(explorer.decisions), reward, torch.ones_like(reward), following)
@@ -136,7 +132,7 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
             for state in (after, reached)
         )
         gain = (first.following >= 0) * gamma * (own - shared)
-        paid = self.tensor(reward / (REWARD_UNIT * self.reward_scale))
+        paid = self.tensor(reward / self.reward_scale)
         return first._replace(decisions=first.decisions._replace(action=action), reward=paid + gain)
 
     def _mask_loss(self, states: Latent, experience: Experience) -> Tensor:

@@ -99,9 +99,7 @@ def read_video(path: str, bitrates: Sequence[float]) -> np.ndarray:
 def _read_numbers(file: Path, what: str, count: int) -> np.ndarray:
     """[rows, count], separated by spaces, tabs or commas."""
     try:
-        contents = file.read_bytes()
-        encoding = "utf-16" if contents.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        lines = contents.decode(encoding).replace(",", " ").splitlines()
+        lines = file.read_text(encoding="utf-8-sig").replace(",", " ").splitlines()
         with warnings.catch_warnings(action="ignore"):  # numpy warns of an empty file.
             rows = np.loadtxt(lines, ndmin=2)
     except (OSError, ValueError) as error:
