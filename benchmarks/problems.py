@@ -20,7 +20,9 @@ BASELINES = {"constant": "The best constant action", "replanning": "`replanning`
 
 
 def fit(problem: str, path: Path, seed: int) -> fitting.Fit:
-    return fitting.fit("--config=oass", f"--data.task={STATED}:{problem}", f"--data.path={path}", f"--seed_everything={seed}")
+    return fitting.fit(
+        "--config=oass", f"--data.task={STATED}:{problem}", f"--data.path={path}", f"--seed_everything={seed}"
+    )
 
 
 def own_rows(fits: list[fitting.Fit]) -> list[list[str]]:

@@ -5,5 +5,5 @@ model:
   learning_rate: 0.01
   entropy: 0.15
 trainer:
-  max_steps: 2400
-  val_check_interval: 1200
+  max_steps: 1800
+  val_check_interval: 900

@@ -2,10 +2,10 @@
 method: vpn
 data:
   task: streaming
-  batch_size: 48
+  batch_size: 32
 model:
   training_depth: 1  # Acting on a one-step plan is many times cheaper. Validation and test plan at depth 3.
-  gamma: 0.95
+  gamma: 0.9
 trainer:
-  max_steps: 2000
-  val_check_interval: 500
+  max_steps: 1000
+  val_check_interval: 250

@@ -83,7 +83,9 @@ def job(problem, series, days, seed):
     models = []
     for settings in SETTINGS:
         options = common | settings | {"num_threads": 1, "verbose": -1}
-        models.append(lightgbm.train(options, train, 400, [val], callbacks=[lightgbm.early_stopping(30, verbose=False)]))
+        models.append(
+            lightgbm.train(options, train, 400, [val], callbacks=[lightgbm.early_stopping(30, verbose=False)])
+        )
     model = min(models, key=lambda model: model.best_score["valid_0"]["l1"])
 
     nearest = (split == 1) & (features[:, 0] == 1)

@@ -126,10 +126,14 @@ def fit(history: History, training: Spans, lookahead: int | None) -> Fitted:
 
     forecast = Forecast.fit(examples)
     work = np.clip(WORK // len(history.rows), LEAST_WORK, MOST_WORK)
-    per_point = len(outline.actions) * len(forecast.later_shocks)
-    # Where rows are uncertain the near future is what matters, and a finer lattice is worth more than a longer view.
-    wanted = min(outline.steps, 12 if len(forecast.later_shocks) > 1 else 48)
     free = [name for name in outline.fields if outline.continuing or name not in counters]
+    # Where a row is not seen, a fine lattice is worth more than a long view. Where it is, a long view comes first,
+    # and scenarios only if there is work to spare.
+    wanted = min(outline.steps, 48 if outline.sees_its_row else 12)
+    coarse = Lattice.fit(graph.state, graph.step, best.state, free, 2 * LEAST_POINTS)
+    if outline.sees_its_row and coarse.size * len(outline.actions) * len(forecast.later_shocks) * wanted > work:
+        forecast = replace(forecast, later_shocks=forecast.first_shocks)
+    per_point = len(outline.actions) * len(forecast.later_shocks)
     points = int(np.clip(work // (per_point * wanted), LEAST_POINTS, MOST_POINTS))
     lattice = Lattice.fit(graph.state, graph.step, best.state, free, points)
     if outline.continuing:

@@ -162,24 +162,28 @@ class Forecast:
         if seen.ahead.shape[2] > len(outline.known) and inputs.seasoned.mean() > 0.5:
             seasonal = _regress(inputs, truth, inputs.seasoned)
         forecast = replace(self, coefficients=np.stack([plain, seasonal]))
-        mean = forecast._mean(inputs._replace(target=inputs.target[:, :1]))
-        own_rows = np.concatenate(truth[:, : outline.steps].transpose(1, 0, 2))
-        return forecast._fit_errors(mean, inputs.unrest, own_rows - mean[:, 0])
+
+        # Errors are those of the nearest row that is not seen. Where every column is current, it is the next.
+        ahead = int(outline.sees_its_row and outline.steps > 1)
+        step, episode = np.divmod(np.arange(len(seen.step)), len(episodes))
+        inside = step + ahead < outline.steps
+        mean = forecast._mean(inputs._replace(target=inputs.target[:, : ahead + 1]))[inside, ahead:]
+        errors = truth[episode, step + ahead][inside] - mean[:, 0]
+        return forecast._fit_errors(mean, inputs.unrest[inside], errors)
 
     def _fit_errors(self, mean: np.ndarray, unrest: np.ndarray, errors: np.ndarray) -> "Forecast":
-        """From each decision's forecast of its own row [D, 1, U], and that forecast's errors [D, U]."""
-        unseen = len(self.outline.hidden) + len(self.outline.past)
-        widths = np.tile([1.0, 0.0, 0.0, 1.0], (errors.shape[1], 1))
-        for column in range(unseen):
-            size = np.abs(errors[:, column])
+        """From forecasts of one row [D, 1, U], and their errors [D, U]."""
+        widths = np.zeros((errors.shape[1], 4))
+        for column, size in enumerate(np.abs(errors.T)):
             features = np.stack([np.ones(len(size)), mean[:, 0, column], unrest[:, column]], axis=1)
             widths[column, :3] = np.linalg.lstsq(features, size, rcond=None)[0]
             widths[column, 3] = max(0.3 * size.mean(), 1e-6)
         forecast = replace(self, widths=widths)
         shocks = errors / forecast._error_size(mean, unrest)[:, 0]
-        shocks[:, unseen:] = 0  # A current column will be seen when its row is decided.
-        first = quantise(shocks, FIRST_SCENARIOS)
-        return replace(forecast, first_shocks=first, later_shocks=quantise(shocks, LATER_SCENARIOS))
+        unseen = shocks.copy()
+        unseen[:, len(self.outline.hidden) + len(self.outline.past) :] = 0
+        later = quantise(shocks if self.outline.sees_its_row else unseen, LATER_SCENARIOS)
+        return replace(forecast, first_shocks=quantise(unseen, FIRST_SCENARIOS), later_shocks=later)
 
 
 class Inputs(NamedTuple):

@@ -3,7 +3,8 @@
     V_s(x) = max over allowed a of  E[ r(x, a, row_s) + V_(s+1)(x') ]
 
 The expectation is over a few scenarios for each row, so a reward that bends is valued at its mean and not at the mean
-forecast. Each decision has a sweep of its own, on what it can see.
+forecast. Where a row is seen before it is decided, the expectation is outside the maximum. Each decision has a sweep of
+its own, on what it can see.
 """
 
 import hashlib
@@ -108,6 +109,10 @@ def backup(
     simulator: Simulator, lattice: Lattice, stage: int, rows: np.ndarray, weights: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
     """[D, G] the lattice's values before a stage, from its scenarios [D, K, columns] and the values after it."""
+    if len(weights) > 1 and simulator.outline.sees_its_row:
+        apart = rows.reshape(len(values) * len(weights), 1, rows.shape[2])
+        each = backup(simulator, lattice, stage, apart, np.ones(1), values.repeat(len(weights), axis=0))
+        return weights @ each.reshape(len(values), len(weights), lattice.size)
     points = lattice.states(stage)
     point, action = simulator.mask(points, lattice.size).nonzero()
     count = len(values)

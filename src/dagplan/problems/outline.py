@@ -70,6 +70,11 @@ class Outline:
         return self.hidden + self.past + self.current
 
     @property
+    def sees_its_row(self) -> bool:
+        """Whether a decision knows all of its own row."""
+        return not (self.hidden or self.past)
+
+    @property
     def labels(self) -> np.ndarray:
         """[A] each action as a schedule shows it."""
         return np.array(self.action_names or self.actions)
