@@ -157,3 +157,9 @@ def test_check_view_finds_a_column_derived_from_the_future(monkeypatch):
 def test_a_problem_that_does_not_fit_the_model_is_refused():
     with pytest.raises(dagplan.InputError, match=r"trained with actions = \(-1, 0, 1\)"):
         report(trained(Servers), changed(Servers, actions=(-2, 0, 2)), loads())
+
+
+def test_a_column_in_other_units_is_refused():
+    table = loads()
+    with pytest.raises(dagplan.InputError, match="'load' looks to be in other units"):
+        schedule(trained(Servers), Servers(), table.assign(load=1000 * table["load"]))

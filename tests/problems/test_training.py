@@ -130,3 +130,13 @@ def test_two_processes_train_as_one_does():
         trainer(3, **options).fit(models[-1], dagplan.ProblemDataModule(Shop(), loads(), batch_size=6))
     assert models[1].policy.network.head.weight.abs().max() > 1e-3
     torch.testing.assert_close(*(model.state_dict() for model in models), rtol=1e-3, atol=1e-3)
+
+
+def test_fine_tuning_on_other_units_scales_again_when_asked():
+    table = loads()
+    model = dagplan.OASS()
+    trainer(1).fit(model, dagplan.ProblemDataModule(Servers(), table, batch_size=4))
+    before = model.policy.network.encoder.ahead_scaler.centre[0].item()
+    model.refit_scaling = True
+    trainer(1).fit(model, dagplan.ProblemDataModule(Servers(), table.assign(usual=1000 * table["usual"]), batch_size=4))
+    assert model.policy.network.encoder.ahead_scaler.centre[0].item() == pytest.approx(1000 * before)

@@ -39,6 +39,11 @@ class Policy(nn.Module):
     def prime(self, examples: Examples) -> None:
         """Set starting weights from training data."""
 
+    @property
+    def starts_blind(self) -> bool:
+        """Whether it has no first guess, so that untrained it is not worth keeping over a model that scores better."""
+        return False
+
     def encoders(self) -> list[nn.Module]:
         """The modules that `freeze_encoder` holds still."""
         return []

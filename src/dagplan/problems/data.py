@@ -25,7 +25,7 @@ class ProblemDataModule(DataModule):
         path: A table or a folder of them; or, oldest row first, a pandas frame or a mapping from names to columns; or
             a list of `Series`.
         split: What to validate, test or predict on, in place of the usual: train, val, test or all.
-        batch_size: Episodes in a training step, over all processes. By default, some 16,000 unrolled states' worth.
+        batch_size: Episodes in a training step, over all processes. By default 2 to 64, by their unrolled size.
         num_workers: DataLoader workers for each process.
         options: Those of `ProblemTask`, such as `time`, `test_share` and `lookahead`.
     """

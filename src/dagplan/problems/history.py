@@ -18,6 +18,7 @@ from dagplan.problems.simulator import Simulator, State
 from dagplan.problems.timeline import Timeline
 from dagplan.problems.unrolling import joined
 
+SAMPLED_ROWS = 24
 FEW_EPISODES = 4  # series that are mostly shorter go whole into one split
 
 SplitByTime = Callable[[int], Mapping[str, np.ndarray]]
@@ -33,6 +34,7 @@ class Series:
         seconds: [R] each row's time. Only a problem with a clock needs it.
         stamps: [R] each row's time as text, for the schedule.
         split: "train", "val" or "test", for the whole series or [R] for each row. By default it is split by time.
+        notes: Lines for the user on how it was read.
     """
 
     name: str
@@ -40,6 +42,7 @@ class Series:
     seconds: np.ndarray | None = None
     stamps: pa.Array | None = None
     split: str | np.ndarray | None = None
+    notes: tuple[str, ...] = ()
 
     def rows(self, outline: Outline) -> np.ndarray:
         """[R, columns]."""
@@ -147,6 +150,15 @@ class History:
         before = pointers(self.gaps)
         first = self.ptr[spans.series] + spans.first
         return spans.take(np.flatnonzero(before[first + spans.length] == before[first]))
+
+    def sizes(self, spans: Spans) -> np.ndarray:
+        """[E, visible columns] the median magnitude of a sample of each span's values that are not 0, or else 0."""
+        outline = self.simulator.outline
+        offsets = (spans.length[:, None] - 1) * np.arange(SAMPLED_ROWS) // (SAMPLED_ROWS - 1)
+        rows = self.rows[(self.ptr[spans.series] + spans.first)[:, None] + offsets]
+        sizes = np.sort(np.nan_to_num(np.abs(rows[:, :, len(outline.hidden) : len(outline.columns)])), axis=1)
+        middle = SAMPLED_ROWS - 1 - (sizes > 0).sum(axis=1, keepdims=True) // 2
+        return np.take_along_axis(sizes, middle, axis=1)[:, 0]
 
     def episodes(self, spans: Spans, seeds: np.ndarray, training: bool = False) -> Episodes:
         """An episode for each span, from the problem's `start`."""

@@ -76,9 +76,6 @@ class Reader(nn.Module):
         readings = len(outline.past) + len(outline.current)
         self.columns = len(scaling.row_centre)
         self.known = self.columns - readings
-        self.state_scaler = StateScaler(scaling)
-        self.recent_scaler = Scaler(scaling.row_centre, scaling.row_spread)
-        self.ahead_scaler = Scaler(scaling.row_centre[readings:], scaling.row_spread[readings:])
         self.recent_pooling = Pooling(window_of(outline), nearest_last=True)
         self.ahead_pooling = Pooling(outline.steps, nearest_last=False)
         recent = self.columns * self.recent_pooling.groups.shape[1]
@@ -86,6 +83,15 @@ class Reader(nn.Module):
         if outline.fields:
             self.from_state = nn.Linear(2 * len(outline.fields), width, bias=False)
         self.from_rows = nn.Linear(2 + recent + ahead, width)
+        self.rescale(scaling)
+
+    def rescale(self, scaling: Scaling) -> None:
+        """Take this scaling, and keep the weights."""
+        readings = self.columns - self.known
+        device = self.from_rows.weight.device
+        self.state_scaler = StateScaler(scaling).to(device)
+        self.recent_scaler = Scaler(scaling.row_centre, scaling.row_spread).to(device)
+        self.ahead_scaler = Scaler(scaling.row_centre[readings:], scaling.row_spread[readings:]).to(device)
 
     def context(self, step: Tensor, recent: Tensor, ahead: Tensor) -> Tensor:
         """[D, width] from the arrays of `Seen`."""

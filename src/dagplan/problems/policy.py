@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from dagplan.core.errors import InputError
 from dagplan.core.packed import Packed
 from dagplan.core.spec import Spec
+from dagplan.encoders.regression import Examples
 from dagplan.graph.attributes import array
+from dagplan.graph.dag import DAG
 from dagplan.oass.layered import Layered, LayeredPolicy
 from dagplan.policy.base import Policy
 from dagplan.problems.bench import LEARNED_SHARE
@@ -47,6 +49,15 @@ class ProblemPolicy(Policy):
         """`lookahead` is `self.fitted.lookahead(simulator)`, which only a policy that plans calls."""
         raise NotImplementedError
 
+    def prime(self, examples: Examples) -> None:
+        """This is also called for `refit_scaling`, after a trained model's scaling has come with its weights."""
+        for module in list(self.modules()):
+            if isinstance(module, Reader):
+                module.rescale(self.fitted.scaling)
+
+    def for_training(self, batch: DAG) -> DAG:
+        return batch
+
     def scores(self, graphs: Packed) -> NoReturn:
         raise InputError(NO_DAGS)
 
@@ -77,6 +88,10 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
         check_own_encoder(encoder, options)
         fitted = self.fitted
         self.network = ActionNetwork(fitted.outline, fitted.scaling, 2 * width, fitted.figures.plans)
+
+    @property
+    def starts_blind(self) -> bool:
+        return not self.fitted.figures.plans
 
     def encoders(self) -> list[nn.Module]:
         return [self.network.encoder, self.network.hidden]

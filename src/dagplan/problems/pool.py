@@ -15,7 +15,7 @@ ENOUGH_DECISIONS = 100_000  # with this many, none are simulated
 MOST_DECISIONS = 400_000  # whose lookahead is kept; from more, episodes are taken at even intervals
 CHUNK_DECISIONS = 1500  # whose lookahead is worked out together
 BATCH_NODES = 16_000
-MOST_BATCH = 128
+MOST_BATCH = 64
 
 
 class Pool:
@@ -41,7 +41,10 @@ class Pool:
 
     @property
     def batch_size(self) -> int:
-        return int(np.clip(round(BATCH_NODES / self.fitted.figures.nodes), 2, MOST_BATCH))
+        nodes = self.fitted.figures.nodes
+        if self.lookahead is not None and not self.fitted.outline.sees_its_row:
+            nodes *= 2  # Each of their edges is run on many scenarios.
+        return int(np.clip(round(BATCH_NODES / nodes), 2, MOST_BATCH))
 
     def spans(self, numbers: np.ndarray) -> Spans:
         return self.real.take(numbers % len(self.real.first))

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -27,8 +27,7 @@ from dagplan.problems.seasons import find_seasons
 from dagplan.problems.simulator import Simulator
 from dagplan.problems.tickets import Tickets, read_tickets
 from dagplan.problems.unrolling import training_states
-from dagplan.series.files import SeriesFiles, series_files
-from dagplan.tables.prices import read_prices
+from dagplan.series.files import SeriesFiles, series_files, without_sentinels
 from dagplan.tasks.base import MOST_LISTED_NODES, BaseTask, Need
 
 if TYPE_CHECKING:
@@ -65,15 +64,12 @@ class ProblemTask(SeriesFiles, BaseTask):
             raise InputError(f"Give the series, with the columns {listing(columns)}, in --data.path.")
         series = []
         for file in series_files(self.path):
-            table = read_prices(
-                file, columns, time=self.time, date_format=self.date_format, needs_time=False, splits=True
-            )
+            table = without_sentinels(self.read_file(file, columns, needs_time=False, splits=True))
             split = None if table.split is None else np.array(SPLITS)[table.split]
+            one = Series(Path(file).name, table.values, split=split, notes=table.notes)
             if table.has_time:
-                seconds = (table.time - table.time[0]).astype(np.float64)
-                series.append(Series(Path(file).name, table.values, seconds, table.stamps, split))
-            else:
-                series.append(Series(Path(file).name, table.values, split=split))
+                one = replace(one, seconds=(table.time - table.time[0]).astype(np.float64), stamps=table.stamps)
+            series.append(one)
         return series
 
     @cached_property
@@ -109,15 +105,12 @@ class ProblemTask(SeriesFiles, BaseTask):
         spans["predict"] = bench.stretches["all"]
         if not bench.outline.clocked and not bench.outline.continuing:
             spans["predict"] = spans["predict"].pieces(bench.outline.steps)
-        steps = bench.outline.steps if bench.outline.clocked else None
-        splits: dict[str, Graphs] = {
-            name: Tickets(len(own.first), own.take, bench.names, steps) for name, own in spans.items()
-        }
+        splits: dict[str, Graphs] = {name: Tickets(len(own.first), own.take, bench) for name, own in spans.items()}
         notes = self._notes(bench)
         if need.stage != "fit":
             return Dataset(splits, View(0), notes, memory=memory)
         pool = bench.pool
-        splits["train"] = Tickets(len(pool), pool.spans, bench.names, steps)
+        splits["train"] = Tickets(len(pool), pool.spans, bench)
         if pool.simulated:
             notes += (f"{len(pool.real.first):,} of the training episodes are real, and the rest are simulated.",)
         return Dataset(splits, View(0), notes, endless=True, memory=memory, batch_size=pool.batch_size)
@@ -183,7 +176,7 @@ class ProblemTask(SeriesFiles, BaseTask):
         return "Split as the data says."
 
     def _notes(self, bench: Bench) -> tuple[str, ...]:
-        notes = [self._split_note()]
+        notes = [self._split_note(), *dict.fromkeys(note for one in self.series for note in one.notes)]
         outline = bench.outline
         gaps = sum(int(np.isnan(one.rows(outline)).any(axis=1).sum()) for one in self.series)
         if gaps:

@@ -80,6 +80,10 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
     def encoders(self) -> list[nn.Module]:
         return [self.network.reader, self.network.encoder]
 
+    @property
+    def starts_blind(self) -> bool:
+        return True
+
     def check_exact_values(self, task: Any) -> None:
         raise InputError("VPN learns a problem from experience alone; leave exact_values off.")
 

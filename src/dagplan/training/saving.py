@@ -160,7 +160,7 @@ class RunCheckpoints(ModelCheckpoint):
         if report.coverage is not None and not report.measured:
             scores = {"estimates": -torch.from_numpy(report.coverage.errors["model"].astype(float))}
         if trainer.global_step == 0:
-            self._start = scores
+            self._start = None if pl_module.policy.starts_blind and not pl_module.familiar else scores
         elif report.shortfall > self.best_regret or not self._beats_the_start(scores):
             return
         self.best_regret = report.shortfall
