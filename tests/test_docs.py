@@ -18,6 +18,7 @@ from dagplan.core.catalogue import ZOO, read_card
 from dagplan.core.registry import ENCODERS, METHODS, TASKS
 from dagplan.core.schema import Schema, numeric
 from dagplan.core.view import View
+from puzzles import loads
 from samples import trainer
 
 ROOT = Path(__file__).parents[1]
@@ -57,6 +58,12 @@ def test_the_example_task_encoder_and_rule_train_resume_export_and_reload(no_dra
     assert scores["relative_regret"] < 0.5 * scores["baseline_relative_regret"]["random"]
     assert read_card(Path("models/doors"))["method"] == "imitation"
     assert b"mine.py" not in Path("models/doors/model.ckpt").read_bytes()
+
+
+def test_the_example_problem_trains_and_scores_its_own_baselines():
+    loads(48 * 6).to_csv("load.csv", index=False)
+    baselines = run_examples("docs/problems.md")["model"].report.baselines
+    assert baselines == ["random", "constant", "replanning", "plan_on_usual", "follow_the_load"]
 
 
 def test_the_first_releases_example_of_a_task_still_works():

@@ -161,6 +161,8 @@ def _check_fields(problem: Problem, outline: Outline) -> None:
             raise InputError(f"start[{name!r}] must be a finite number, not {value!r}.")
         if name in SCHEDULE_COLUMNS and name in outline.fields:
             raise InputError(f"A schedule has a column {name!r} of its own. Give that state field another name.")
+    if problem.clock is None and type(problem).begin is not Problem.begin:
+        raise InputError("begin is only for a problem with a clock. Any other begins at start.")
     if problem.clock is not None:
         check_choice("field for clock", problem.clock, problem.start)
     if not isinstance(problem.merge or {}, Mapping):

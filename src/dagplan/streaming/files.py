@@ -101,7 +101,7 @@ def _read_numbers(file: Path, what: str, count: int) -> np.ndarray:
     try:
         lines = file.read_text(encoding="utf-8-sig").replace(",", " ").splitlines()
         with warnings.catch_warnings(action="ignore"):  # numpy warns of an empty file.
-            rows = np.loadtxt(lines, ndmin=2)
+            rows = np.loadtxt(lines, ndmin=2, comments=None, quotechar='"')
     except (OSError, ValueError) as error:
         raise InputError(
             f"{str(file)!r} must have {what} in each row, and no header: {ascii(str(error))[1:-1]}"

@@ -45,6 +45,9 @@ class Streaming(ProblemTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for option in (*ProblemTask.file_options, "lookahead"):
+            if getattr(self, option) is not None:
+                raise InputError(f"The streaming task has no use for the option {option}.")
         rates = np.array(self.bitrates, dtype=np.float64)
         if (
             not 2 <= rates.size <= MOST_BITRATES
@@ -60,6 +63,10 @@ class Streaming(ProblemTask):
     def problem(self) -> VideoPlayer:
         sizes = generate_video(self.bitrates) if self.video is None else read_video(self.video, self.bitrates)
         return VideoPlayer(self.bitrates, sizes, self.stall_penalty)
+
+    def describe(self) -> list[str]:
+        video = "generated, as no --data.video is given" if self.video is None else "read from --data.video"
+        return [*super().describe(), f"The video's chunk sizes are {video}."]
 
     def read(self, columns: Sequence[str]) -> list[Series]:
         if self.path is not None:
