@@ -26,6 +26,7 @@ class Layered(NamedTuple):
     starts: int  # the first so many nodes
     counted: np.ndarray  # [N] whether the node's own choice is learned from
     lots: np.ndarray  # [N] from 0 to 1: they decide which light nodes are left out
+    barrier: float  # the weight of the mean log probability, as a share of the entropy's
     logits: Callable[[np.ndarray | slice], tuple[Tensor, Tensor]]  # of some nodes [n, A], and a penalty [n] on them
 
 
@@ -57,6 +58,8 @@ def layered_loss(graph: Layered, rule: Rule, scale: float, penalty: float) -> Te
     _, gradient[graph.mask] = loss_and_gradient(
         edge_index, np.array([0, nodes + 1]), reward, np.zeros(nodes + 1), logits, unweighted
     )
+    # The entropy's gradient vanishes with an action's probability, so one that is harmful early on would never return.
+    gradient[graph.mask] += graph.barrier * rule.entropy * (policy - 1 / np.diff(offsets)[graph.source])
     live, penalties = graph.logits(kept)
     weights = live.new_tensor(np.maximum(weight[kept], LIGHTEST))
     surrogate = (weights * ((live * live.new_tensor(gradient[kept])).sum(dim=1) + penalty * penalties)).sum()
