@@ -62,7 +62,9 @@ def test_with_visit_weighting_the_gradient_is_that_of_the_expected_reward(monkey
     def scores(chosen):
         return logits[chosen], torch.zeros(nodes)[chosen]
 
-    layered = Layered(graph.mask, graph.source, graph.target, graph.reward, 2, np.ones(nodes), np.zeros(nodes), 0, scores)
+    layered = Layered(
+        graph.mask, graph.source, graph.target, graph.reward, 2, np.ones(nodes), np.zeros(nodes), 0, scores
+    )
     layered_loss(layered, Rule(1.0, 1, False, True, 0.0), 1.0, 0.0).backward()
     torch.testing.assert_close(logits.grad, expected, atol=1e-4, rtol=1e-4)
 

@@ -107,9 +107,7 @@ def _positions(links: Links, memory: Mapping[str, np.ndarray]) -> np.ndarray:
     kept = memory["links"]
     shapes = [np.shape(memory.get(name, ())) for name in ("usual", "traits", "until")]
     wanted = [(SLOTS, kept.size), (len(TRAITS), kept.size), (1,)]
-    if shapes != wanted or not (
-        kept.size and (memory["usual"] > 0).all()
-    ):
+    if shapes != wanted or not (kept.size and (memory["usual"] > 0).all()):
         raise InputError("The usual times that the checkpoint keeps are damaged.")
     keys = link_keys(links)
     order = kept.argsort()
