@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from dagplan.core.errors import InputError
 from dagplan.core.packed import Packed
 from dagplan.core.spec import Spec
+from dagplan.encoders.regression import Examples
 from dagplan.graph.attributes import array
+from dagplan.graph.dag import DAG
 from dagplan.oass.layered import Layered, LayeredPolicy
 from dagplan.policy.base import Policy
 from dagplan.problems import live
@@ -29,6 +31,7 @@ from dagplan.problems.unrolling import Unrolled, unroll
 
 NO_DAGS = "This model decides a Problem, so it plans on no DAG. Give it a ProblemDataModule, or --data.task."
 WORST_PLAN = -250.0  # typical wrong turns: the lookahead's values are cut off here, so that they stay finite
+BARRIER = 0.3  # keeps every action alive, where no plan does
 PRIOR_DECISIONS = 140.0  # With this many to learn from, a correction of one logit costs one typical wrong turn.
 
 
@@ -50,6 +53,15 @@ class ProblemPolicy(Policy):
     def player(self, lookahead: Lookahead | None) -> Player:
         """`lookahead` is `self.fitted.lookahead(simulator)`, which only a policy that plans calls."""
         raise NotImplementedError
+
+    def prime(self, examples: Examples) -> None:
+        """This is also called for `refit_scaling`, after a trained model's scaling has come with its weights."""
+        for module in list(self.modules()):
+            if isinstance(module, Reader):
+                module.rescale(self.fitted.scaling)
+
+    def for_training(self, batch: DAG) -> DAG:
+        return batch
 
     def scores(self, graphs: Packed) -> NoReturn:
         raise InputError(NO_DAGS)
@@ -116,6 +128,10 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
         check_own_encoder(encoder, options)
         fitted = self.fitted
         self.network = ActionNetwork(fitted.outline, fitted.scaling, 2 * width, fitted.figures.plans)
+
+    @property
+    def starts_blind(self) -> bool:
+        return not self.fitted.figures.plans
 
     def encoders(self) -> list[nn.Module]:
         return [self.network.encoder, self.network.hidden]
@@ -193,7 +209,8 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
         # Any number from 0 to 1 will do that depends on the node alone and not on its batch.
         place = np.arange(len(decision)) - np.searchsorted(decision, decision)
         lots = (numbers[graph.episode] * np.sqrt(2) + graph.step * np.sqrt(3) + place * np.sqrt(5)) % 1
-        return Layered(graph.mask, graph.source, graph.target, reward, len(episodes), counted, lots, logits)
+        barrier = BARRIER if plan is None else 0.0
+        return Layered(graph.mask, graph.source, graph.target, reward, len(episodes), counted, lots, barrier, logits)
 
     def batch_scores(self, graphs: Packed, task: Any) -> dict[str, float]:
         bench = task.bench(self.spec)
