@@ -93,6 +93,8 @@ def test_a_policy_that_plans_is_not_exported_as_onnx(name, capsys):
 
 def test_onnx_runtime_makes_the_streaming_models_choices_on_every_test_trace():
     onnxruntime = pytest.importorskip("onnxruntime")
+    if "oass-streaming" not in NAMES:
+        pytest.skip("the zoo has no streaming model")
     assert main(["export", "oass-streaming", "player", "--onnx"]) == 0
     card = read_card(Path("checkpoints/player"))["onnx"]
     session = onnxruntime.InferenceSession(f"checkpoints/player/{card['file']}")

@@ -57,13 +57,9 @@ class Places(NamedTuple):
         if node not in self.ids and str(node) in self.ids:  # A table's ids are text.
             node = str(node)
         if node not in self.ids:
-            raise InputError(
-                f"Node {printable(repr(node))} is not in the graph, or is on no path from a start to an end."
-            )
+            raise InputError(f"Node {printable(repr(node))} is not in the graph, or is on no path to an end.")
         if self.graph.node_step is not None and self.ids.count(node) > 1:
-            raise InputError(
-                f"Several nodes are named {printable(repr(node))}. Take the graph from model.read, which names them apart."
-            )
+            raise InputError(f"Several nodes are named {printable(repr(node))}. model.read names them apart.")
         return self.ids.index(node)
 
     def id(self, position: int) -> Any:

@@ -64,6 +64,11 @@ def _stack(parts: Sequence[np.ndarray], dim: int = 0) -> np.ndarray:
     return np.stack(parts, dim)
 
 
+def _to(values: np.ndarray, dtype: Any) -> np.ndarray:
+    """`dtype` is torch's, or that of another array."""
+    return values.astype(str(dtype).removeprefix("torch.") if isinstance(dtype, torch.dtype) else dtype, copy=False)
+
+
 def _index_add(total: np.ndarray, dim: int, index: np.ndarray, values: np.ndarray) -> np.ndarray:
     if dim == 0 and total.ndim == 2:
         _add_rows(total, index, values)
@@ -114,5 +119,5 @@ OPERATIONS: dict[Operation | str, Operation] = {
     "new_ones": lambda like, *shape: np.ones(shape, like.dtype),
     "new_zeros": lambda like, *shape: np.zeros(shape, like.dtype),
     "squeeze": lambda values, dim: values.squeeze(dim),
-    "to": lambda values, dtype: values.astype(dtype, copy=False),
+    "to": _to,
 }

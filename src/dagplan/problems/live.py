@@ -6,10 +6,9 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from dagplan.core.errors import InputError, listing
-from dagplan.policy.live import Odds, evaluating, shares
+from dagplan.policy.live import Odds, shares
 from dagplan.policy.units import CERTAIN, FAR, GO_ON
 from dagplan.problems.episodes import Seen
 from dagplan.problems.fitted import Fitted
@@ -57,8 +56,7 @@ def next_action(
     if simulator.restricted or fitted.figures.plans:
         fields = {name: np.array(state[name]).reshape(1) for name in outline.fields}
     mask = simulator.allowed(fields, 1)
-    with evaluating(policy), torch.inference_mode():
-        scores, to_go = policy.weigh(simulator, fields, values[None], mask, seen)
+    scores, to_go = policy.weigh(simulator, fields, values[None], mask, seen)
     best = int(best_allowed(scores, mask)[0])
 
     labels = outline.action_names or outline.actions

@@ -73,6 +73,7 @@ class Reader(nn.Module):
     def __init__(self, outline: Outline, scaling: Scaling, width: int) -> None:
         super().__init__()
         self.steps = outline.steps
+        self.fields = len(outline.fields)
         readings = len(outline.past) + len(outline.current)
         self.columns = len(scaling.row_centre)
         self.known = self.columns - readings
@@ -105,7 +106,7 @@ class Reader(nn.Module):
 
     def forward(self, state: Tensor, context: Tensor) -> Tensor:
         """[N, width] from the visible fields [N, F] and each state's context."""
-        if not state.shape[1]:
+        if not self.fields:
             return context
         return self.from_state(self.state_scaler(state)) + context
 

@@ -16,6 +16,7 @@ from dagplan.graph.attributes import array
 from dagplan.graph.dag import DAG
 from dagplan.oass.layered import Layered, LayeredPolicy
 from dagplan.policy.base import Policy
+from dagplan.policy.replay import replay
 from dagplan.problems import live
 from dagplan.problems.bench import LEARNED_SHARE
 from dagplan.problems.episodes import Episodes, Seen
@@ -148,11 +149,17 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
         self, simulator: Simulator, state: State, values: np.ndarray, mask: np.ndarray, seen: Seen
     ) -> tuple[np.ndarray, np.ndarray | None]:
         lookahead = self.fitted.lookahead(simulator) if self.fitted.figures.plans else None
-        if lookahead is None:
-            return array(self.network(*map(self.tensor, (values, seen.step, seen.recent, seen.ahead)))), None
-        outlook = lookahead.outlook(seen)
+        network = self.network
+        if lookahead is None and network.head.weight.is_cpu:
+            inputs = [each.astype(np.float32) for each in (values, seen.step, seen.recent, seen.ahead)]
+            return replay(_logits, network, *inputs), None
+        outlook = None if lookahead is None else lookahead.outlook(seen)
         only = np.zeros(1, dtype=np.int64)
-        scores = self._scorer(seen, lookahead, outlook)(Moment(state, mask, only, only, int(seen.step[0])))
+        with torch.inference_mode():
+            plan = self._plan(lookahead, outlook, state, mask, only)
+            scores = array(network(*map(self.tensor, (values, seen.step, seen.recent, seen.ahead)), plan))
+        if lookahead is None or outlook is None:
+            return scores, None
         return scores, lookahead.action_values(outlook, state, mask, only)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -222,6 +229,10 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
             return score(now._replace(decision=now.step * len(episodes) + now.episode))
 
         return {"reward": float(run(bench.simulator, episodes, lambda seen: in_the_whole_batch).total.mean())}
+
+
+def _logits(network: ActionNetwork, state: Tensor, step: Tensor, recent: Tensor, ahead: Tensor) -> Tensor:
+    return network(state, step, recent, ahead)
 
 
 def _lost_in_merging(

@@ -90,6 +90,7 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
     def player(self, lookahead: Lookahead | None) -> Player:
         return Planner(self, self.network, self.actor)
 
+    @torch.inference_mode()
     def weigh(
         self, simulator: Simulator, state: State, values: np.ndarray, mask: np.ndarray, seen: Seen
     ) -> tuple[np.ndarray, np.ndarray]:
