@@ -222,7 +222,7 @@ class Observer(nn.Module):
         def tensor(values: np.ndarray) -> Tensor:
             return torch.from_numpy(values if values.flags.writeable else values.copy()).to(device)
 
-        raw = {}
+        raw: dict[tuple[str, str], Tensor] = {}
         for level in LEVELS:
             names = [(level, column.name) for column in self.schema.columns(level)]
             if names:

@@ -91,8 +91,10 @@ class Policy(nn.Module):
 
     def check_units(self, graphs: Packed, own_columns: Collection[str] | None = None) -> None:
         """Raise `InputError` for a column of the user's that the model would misread."""
-        if own_columns is None:  # With no task to say which are its own, a time series is not judged.
-            own_columns = self.spec.schema.names if self.spec.schema.step else ()
+        schema = self.spec.schema
+        if own_columns is None:  # With no task to say which are its own, graphs that a task derived are not judged.
+            derived = schema.step or any(column.raw for column in schema.edge)
+            own_columns = schema.names if derived else ()
         self.units(graphs, own_columns)
 
     def estimates(self, graphs: Packed) -> np.ndarray:

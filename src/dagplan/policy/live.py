@@ -111,7 +111,7 @@ def _visible(policy: "Policy", graphs: Packed, nodes: np.ndarray, check_units: b
     if not check_units:
         return visible
     unjudged = None
-    if not schema.step and np.count_nonzero(sight.edge) < FEWEST_JUDGED:
+    if view.horizon != "all" and not schema.step and np.count_nonzero(sight.edge) < FEWEST_JUDGED:
         unjudged = [column.name for column in schema.edge + schema.node if not view.knows("edge", column.name)]
     # Conforming makes a label that the model lacks missing, so labels are judged as they were given.
     labelled = any(column.categories for column in schema.edge + schema.node + schema.graph)

@@ -74,7 +74,7 @@ def _signbit(values: Any) -> Any:
     """The exporter lacks it, and `copysign` needs it."""
     from onnxscript import opset18
 
-    return opset18.Less(values, opset18.CastLike(0.0, values))
+    return opset18.Less(values, opset18.Constant(value_float=0.0))
 
 
 def describe(fitted: Fitted) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def describe(fitted: Fitted) -> dict[str, Any]:
     ]
     recent = [*outline.past, *outline.current, *outline.known, *seasonal]
     ahead = [*outline.known, *seasonal]
-    inputs = {
+    inputs: dict[str, dict[str, Any]] = {
         "state": {"shape": ["N", len(outline.fields)], "names": list(outline.fields), "meaning": "The visible fields."},
         "step": {"shape": ["N"], "meaning": "Decisions made so far in the episode; 0 in a continuing problem."},
         "recent": {

@@ -97,7 +97,7 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
         context = self.context(self.network.reader, seen)
         allowed = torch.as_tensor(mask, device=context.device)
         q = Planner(self, self.network, self.actor).scores(self.tensor(values), context, allowed)
-        return q, q * (REWARD_UNIT * self.reward_scale)
+        return q, q * self.reward_scale
 
     def batch_scores(self, graphs: Packed, task: Any) -> dict[str, float]:
         """By a plan of one level, since a deeper one would cost more than the training between."""

@@ -82,15 +82,18 @@ class PolicyModule(L.LightningModule):
 
     def plan(self, dags: Any, **options: Any) -> list[Path]:
         """A path through each of `dags`; see `Policy.plan`."""
-        return self.trained_policy.plan(dags, **({"check_units": self.check_units} | options))
+        options.setdefault("check_units", self.check_units)
+        return self.trained_policy.plan(dags, **options)
 
     def next_edge(self, graph: Any, at: Any = None, **options: Any) -> EdgeDecision:
         """What to do at one node of a graph; see `Policy.next_edge`."""
-        return self.trained_policy.next_edge(graph, at, **({"check_units": self.check_units} | options))
+        options.setdefault("check_units", self.check_units)
+        return self.trained_policy.next_edge(graph, at, **options)
 
     def next_action(self, problem: Any, state: Mapping[str, float], rows: Any = None, **options: Any) -> Any:
         """What to do in one state of a `Problem`; see `ProblemPolicy.next_action`."""
-        return self.trained_policy.next_action(problem, state, rows, **({"check_units": self.check_units} | options))
+        options.setdefault("check_units", self.check_units)
+        return self.trained_policy.next_action(problem, state, rows, **options)
 
     def read(self, data: DataModule) -> Sequence[DAG]:
         """The graphs that `predict` would plan on, for `plan` and `next_edge`. It needs no Trainer."""
