@@ -4,16 +4,19 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from dagplan.core.errors import InputError, check_range
+from dagplan.core.sight import worth_in_view
 from dagplan.encoders.backup import Backup, ConvBackup
 from dagplan.encoders.base import Encoding
 from dagplan.encoders.lookahead import Lookahead, Plan, zero_linear
 from dagplan.encoders.observation import Layout, Observation
 from dagplan.encoders.regression import Examples, LinearRewards
+from dagplan.graph.attributes import array
 from dagplan.sweeps import soft_plan, soft_replan
 
 
@@ -78,7 +81,7 @@ class GNN(nn.Module):
     def forward(self, seen: Observation) -> Encoding:
         """Horizon -1 sees no local column, as from an edge just out of view."""
         source, target = seen.edge_index
-        nodes = len(seen.batch)
+        nodes = seen.batch.shape[0]
         temperature = self.log_temperature.exp()
 
         # Out of view: the known columns alone.
@@ -119,12 +122,16 @@ class GNN(nn.Module):
             value = estimates[seen.own_tier]
             gain = value - plan.reward
         state = silu(state + self.standing(torch.stack([value, gain], dim=1).asinh()))
-        return Encoding(state, value, tiers.T)
+
+        def to_go(node: int) -> np.ndarray:
+            return worth_in_view(seen.topology, array(tiers), node, seen.horizon)
+
+        return Encoding(state, value, tiers.T, to_go=to_go)
 
     def _attention(self, seen: Observation, plan: Plan, temperature: Tensor) -> Tensor:
         """[E] each edge's share of its source's attention."""
         source = seen.edge_index[0]
-        uniform = 1 / torch.bincount(source, minlength=len(seen.batch))[source]
+        uniform = 1 / torch.bincount(source, minlength=seen.batch.shape[0])[source].float()
         if not self.plans:
             return uniform
         # The edges that the plan favours say most about what a node is worth.

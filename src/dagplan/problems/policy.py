@@ -1,5 +1,6 @@
 """The policies that decide a problem, and the one that OASS trains."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -10,21 +11,28 @@ from torch import Tensor, nn
 from dagplan.core.errors import InputError
 from dagplan.core.packed import Packed
 from dagplan.core.spec import Spec
+from dagplan.encoders.regression import Examples
 from dagplan.graph.attributes import array
+from dagplan.graph.dag import DAG
 from dagplan.oass.layered import Layered, LayeredPolicy
 from dagplan.policy.base import Policy
+from dagplan.policy.replay import replay
+from dagplan.problems import live
 from dagplan.problems.bench import LEARNED_SHARE
 from dagplan.problems.episodes import Episodes, Seen
 from dagplan.problems.fitted import Fitted
 from dagplan.problems.lookahead import Lookahead, Outlook
 from dagplan.problems.network import ActionNetwork, Reader
+from dagplan.problems.onnx import write_onnx
+from dagplan.problems.problem import Problem
 from dagplan.problems.running import Moment, Player, Scorer, run
-from dagplan.problems.simulator import State, stacked, take
+from dagplan.problems.simulator import Simulator, State, stacked, take
 from dagplan.problems.tickets import read_tickets
 from dagplan.problems.unrolling import Unrolled, unroll
 
 NO_DAGS = "This model decides a Problem, so it plans on no DAG. Give it a ProblemDataModule, or --data.task."
 WORST_PLAN = -250.0  # typical wrong turns: the lookahead's values are cut off here, so that they stay finite
+BARRIER = 0.3  # keeps every action alive, where no plan does
 PRIOR_DECISIONS = 140.0  # With this many to learn from, a correction of one logit costs one typical wrong turn.
 
 
@@ -47,6 +55,15 @@ class ProblemPolicy(Policy):
         """`lookahead` is `self.fitted.lookahead(simulator)`, which only a policy that plans calls."""
         raise NotImplementedError
 
+    def prime(self, examples: Examples) -> None:
+        """This is also called for `refit_scaling`, after a trained model's scaling has come with its weights."""
+        for module in list(self.modules()):
+            if isinstance(module, Reader):
+                module.rescale(self.fitted.scaling)
+
+    def for_training(self, batch: DAG) -> DAG:
+        return batch
+
     def scores(self, graphs: Packed) -> NoReturn:
         raise InputError(NO_DAGS)
 
@@ -63,6 +80,41 @@ class ProblemPolicy(Policy):
     def context(self, reader: Reader, seen: Seen) -> Tensor:
         return reader.context(self.tensor(seen.step), self.tensor(seen.recent), self.tensor(seen.ahead))
 
+    def next_edge(self, *args: Any, **options: Any) -> NoReturn:
+        raise InputError("This model decides a Problem. See its method `next_action`.")
+
+    def next_action(  # type: ignore[override]
+        self,
+        problem: Problem,
+        state: Mapping[str, float],
+        rows: Any = None,
+        *,
+        row: int | None = None,
+        step: int | None = None,
+        check_units: bool = True,
+    ) -> live.ActionDecision:
+        """What to do in one state. Nothing out of view is read, so that may be empty. Threads may share a policy.
+
+        Args:
+            problem: The one that the model was trained on.
+            state: A number for each visible field.
+            rows: A frame, or a mapping from names to columns, oldest first: the rows so far and the known ones ahead.
+                A problem with no visible column, such as streaming, needs none.
+            row: The position in `rows` of the one to decide.
+            step: Decisions made so far in the episode. A continuing problem needs none.
+            check_units: Refuse fields and columns that are in other units than in training.
+        """
+        return live.next_action(self, problem, state, rows, row, step, check_units)
+
+    def weigh(
+        self, simulator: Simulator, state: State, values: np.ndarray, mask: np.ndarray, seen: Seen
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """[1, A] one decision's scores and, if the policy has any, its estimates of each action's reward to go.
+
+        `values` [1, F] are the visible fields. `state` has them by name where the lookahead needs that.
+        """
+        raise NotImplementedError
+
 
 def check_own_encoder(encoder: str, options: Mapping[str, Any]) -> None:
     if encoder != "auto" or options:
@@ -78,6 +130,10 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
         fitted = self.fitted
         self.network = ActionNetwork(fitted.outline, fitted.scaling, 2 * width, fitted.figures.plans)
 
+    @property
+    def starts_blind(self) -> bool:
+        return not self.fitted.figures.plans
+
     def encoders(self) -> list[nn.Module]:
         return [self.network.encoder, self.network.hidden]
 
@@ -88,6 +144,26 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
             return self._scorer(seen, lookahead, lookahead.recall(seen))
 
         return prepare
+
+    def weigh(
+        self, simulator: Simulator, state: State, values: np.ndarray, mask: np.ndarray, seen: Seen
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        lookahead = self.fitted.lookahead(simulator) if self.fitted.figures.plans else None
+        network = self.network
+        if lookahead is None and network.head.weight.is_cpu:
+            inputs = [each.astype(np.float32) for each in (values, seen.step, seen.recent, seen.ahead)]
+            return replay(_logits, network, *inputs), None
+        outlook = None if lookahead is None else lookahead.outlook(seen)
+        only = np.zeros(1, dtype=np.int64)
+        with torch.inference_mode():
+            plan = self._plan(lookahead, outlook, state, mask, only)
+            scores = array(network(*map(self.tensor, (values, seen.step, seen.recent, seen.ahead)), plan))
+        if lookahead is None or outlook is None:
+            return scores, None
+        return scores, lookahead.action_values(outlook, state, mask, only)
+
+    def to_onnx(self, path: str | os.PathLike[str]) -> dict[str, Any]:
+        return write_onnx(self.network, self.fitted, path)
 
     def _scorer(self, seen: Seen, lookahead: Lookahead | None, outlook: Outlook | None) -> Scorer:
         context = self.context(self.network.encoder, seen)
@@ -140,7 +216,8 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
         # Any number from 0 to 1 will do that depends on the node alone and not on its batch.
         place = np.arange(len(decision)) - np.searchsorted(decision, decision)
         lots = (numbers[graph.episode] * np.sqrt(2) + graph.step * np.sqrt(3) + place * np.sqrt(5)) % 1
-        return Layered(graph.mask, graph.source, graph.target, reward, len(episodes), counted, lots, logits)
+        barrier = BARRIER if plan is None else 0.0
+        return Layered(graph.mask, graph.source, graph.target, reward, len(episodes), counted, lots, barrier, logits)
 
     def batch_scores(self, graphs: Packed, task: Any) -> dict[str, float]:
         bench = task.bench(self.spec)
@@ -152,6 +229,10 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
             return score(now._replace(decision=now.step * len(episodes) + now.episode))
 
         return {"reward": float(run(bench.simulator, episodes, lambda seen: in_the_whole_batch).total.mean())}
+
+
+def _logits(network: ActionNetwork, state: Tensor, step: Tensor, recent: Tensor, ahead: Tensor) -> Tensor:
+    return network(state, step, recent, ahead)
 
 
 def _lost_in_merging(

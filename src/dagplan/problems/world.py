@@ -16,15 +16,11 @@ from dagplan.problems.lookahead import Lookahead
 from dagplan.problems.network import Reader
 from dagplan.problems.policy import ProblemPolicy, check_own_encoder
 from dagplan.problems.running import Moment, Player, Runs, Scorer, run
-from dagplan.problems.simulator import Simulator
+from dagplan.problems.simulator import Simulator, State
 from dagplan.problems.tickets import read_tickets
 from dagplan.vpn.learning import Decisions, Experience, Outcome, decide, joined, search
 from dagplan.vpn.planner import take
 from dagplan.vpn.policy import Actor, Architecture, SearchPolicy, Trajectories
-
-# Rewards are learned in units of this many typical wrong turns. The Huber loss is then quadratic for all but
-# disasters, so values are means, and a stall or a shortage that is rare still counts.
-REWARD_UNIT = 4.0
 
 
 class Latent(NamedTuple):
@@ -84,11 +80,24 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
     def encoders(self) -> list[nn.Module]:
         return [self.network.reader, self.network.encoder]
 
+    @property
+    def starts_blind(self) -> bool:
+        return True
+
     def check_exact_values(self, task: Any) -> None:
         raise InputError("VPN learns a problem from experience alone; leave exact_values off.")
 
     def player(self, lookahead: Lookahead | None) -> Player:
         return Planner(self, self.network, self.actor)
+
+    @torch.inference_mode()
+    def weigh(
+        self, simulator: Simulator, state: State, values: np.ndarray, mask: np.ndarray, seen: Seen
+    ) -> tuple[np.ndarray, np.ndarray]:
+        context = self.context(self.network.reader, seen)
+        allowed = torch.as_tensor(mask, device=context.device)
+        q = Planner(self, self.network, self.actor).scores(self.tensor(values), context, allowed)
+        return q, q * self.reward_scale
 
     def batch_scores(self, graphs: Packed, task: Any) -> dict[str, float]:
         """By a plan of one level, since a deeper one would cost more than the training between."""
@@ -105,7 +114,7 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
             runs = run(bench.simulator, episodes, explorer)
 
         # Decisions are in the order of `Episodes.seen`: the first step of every episode, then the second.
-        reward = self.tensor(runs.reward.T.ravel() / (REWARD_UNIT * self.reward_scale))
+        reward = self.tensor(runs.reward.T.ravel() / self.reward_scale)
         following = torch.arange(len(reward), device=reward.device) + len(episodes)
         following[-len(episodes) :] = -1
         experience = Experience(joined(explorer.decisions), reward, torch.ones_like(reward), following)
@@ -136,7 +145,7 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
             for state in (after, reached)
         )
         gain = (first.following >= 0) * gamma * (own - shared)
-        paid = self.tensor(reward / (REWARD_UNIT * self.reward_scale))
+        paid = self.tensor(reward / self.reward_scale)
         return first._replace(decisions=first.decisions._replace(action=action), reward=paid + gain)
 
     def _mask_loss(self, states: Latent, experience: Experience) -> Tensor:
