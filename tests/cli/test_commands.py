@@ -83,7 +83,8 @@ def test_validate_gives_the_score_that_chose_the_best(trips_run):
     run("validate", "--pretrained", trips_run / "best.ckpt", "--out", "val.json")
     logged = pd.read_csv(trips_run / "metrics.csv").dropna(subset="val/regret")
     assert logged["step"].tolist() == [0, 4, 8, 12]
-    assert json.loads(Path("val.json").read_text())["regret"] == pytest.approx(logged["val/regret"].min())
+    best = logged.set_index("step")["val/regret"][read_checkpoint(trips_run / "best.ckpt")["global_step"]]
+    assert json.loads(Path("val.json").read_text())["regret"] == pytest.approx(best)
 
 
 def test_a_saved_config_repeats_the_run(trips_run):

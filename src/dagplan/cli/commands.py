@@ -26,10 +26,10 @@ from dagplan.policy.checkpoint import read_checkpoint
 from dagplan.tables.write import check_output, check_table_name
 from dagplan.training.clock import is_dry_run
 from dagplan.training.folder import CONFIG, METRICS
-from dagplan.training.module import check_same_data
 from dagplan.training.path_logger import PathRewardLogger
 from dagplan.training.saving import RunCheckpoints
 from dagplan.training.signals import Stopped
+from dagplan.training.storing import check_same_data
 
 
 def run(command: str, args: Sequence[str]) -> None:

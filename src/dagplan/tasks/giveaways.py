@@ -26,7 +26,7 @@ def refuse_giveaways(graphs: Packed, named: Collection[str]) -> None:
             continue
         rewards = getattr(graphs, f"{level}_reward")
         rows = np.flatnonzero((getattr(graphs, f"{level}_row") >= 0) & np.isfinite(rewards))[:MOST_ROWS]
-        features = getattr(graphs, f"{level}_features")[np.ix_(rows, numbers)].astype(np.float64)
+        features = getattr(graphs, f"{level}_features")[rows][:, numbers].astype(np.float64)
         found = [i for i in unnamed if _rises_or_falls_with(features[:, i], rewards[rows])]
         found = found or _combining_to(features, rewards[rows], unnamed)
         if found:

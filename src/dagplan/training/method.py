@@ -16,14 +16,15 @@ from dagplan.policy.checkpoint import plain
 from dagplan.policy.encoder_policy import EncoderPolicy
 from dagplan.training import optimizers
 from dagplan.training.clock import Clock
-from dagplan.training.module import PolicyModule
+from dagplan.training.scoring import Scoring
+from dagplan.training.storing import Storing
 
 FULL_RATE_PASSES = 12  # Fine-tuning that passes over its graphs more often slows down in proportion, or it overfits.
 
 Rule = TypeVar("Rule", bound="type[Method]")
 
 
-class Method(PolicyModule):
+class Method(Scoring, Storing):
     """The base of every learning rule. A subclass defines `loss`, and may bring its own network in `build_policy`.
 
     Args:

@@ -1,35 +1,26 @@
-"""A LightningModule around a policy: sizing it to the data, scoring it, and saving and loading it."""
+"""A LightningModule around a policy, which it sizes to the data."""
 
-import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 import lightning as L
 import numpy as np
-import pyarrow as pa
-import torch
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
-from dagplan.core.errors import InputError, check_choice, listing
+from dagplan.core.errors import InputError, listing
 from dagplan.core.packed import Packed
-from dagplan.core.registry import METHODS
 from dagplan.core.spec import Spec
 from dagplan.data.base import DataModule
 from dagplan.data.sample import in_even_chunks
 from dagplan.encoders.observer import training_schema
-from dagplan.evaluation.report import Report, Tally
 from dagplan.graph.dag import DAG, to_packed
 from dagplan.graph.sequences import DAGs
 from dagplan.graph.solve import Path
 from dagplan.policy import adapting
-from dagplan.policy import checkpoint as checkpoints
 from dagplan.policy.base import Policy
-from dagplan.policy.header import read_spec, write_spec
-from dagplan.policy.live import EdgeDecision, alternatives
-from dagplan.training.clock import fully_validated
-from dagplan.training.distributed import gather
+from dagplan.policy.live import EdgeDecision
 from dagplan.training.storage import use_safe_storage
 from dagplan.training.views import check_unless_trusted
 
@@ -37,7 +28,7 @@ PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 
 class PolicyModule(L.LightningModule):
-    """Everything but the learning. `policy` exists once the module has met its data or a checkpoint."""
+    """`policy` exists once the module has met its data or a checkpoint."""
 
     can_play: ClassVar[bool] = False  # whether it suits a task that is `played`
     policy: Policy
@@ -47,18 +38,11 @@ class PolicyModule(L.LightningModule):
         self.freeze_encoder = False  # whether `fit` leaves the encoder's weights as they are
         self.refit_scaling = False  # whether the next `fit` scales a trained model to its data again
         self.check_units = True  # whether data in other units, or with other labels, is refused
-        self.top: int | None = None  # how many paths `predict` ranks for each graph, in place of the policy's own
         self.familiar = False  # whether it is being fine-tuned on the columns and the scaling that it knows
         self.changes: list[str] = []  # which columns fine-tuning kept, added and dropped
         self.adapted_to = ""  # the `version` of the data that it was last sized to
-        self.report: Report | None = None  # from the latest validation or test
-        self.forecast_errors: np.ndarray | None = None  # [G] from the latest validation in training
-        self._tally = Tally()
-        self._errors: dict[tuple[int, int], np.ndarray] = {}  # by (batch, rank)
         self._checked: set[tuple[str, str]] = set()  # the (data's version, split) whose units are right
         self._fitting = False
-        self.register_state_dict_post_hook(_describe_policy)
-        self.register_load_state_dict_pre_hook(_rebuild_policy)
 
     def build_policy(self, spec: Spec) -> Policy:
         raise NotImplementedError
@@ -199,164 +183,6 @@ class PolicyModule(L.LightningModule):
             for encoder in self.policy.encoders():
                 encoder.requires_grad_(False)
 
-    # Scoring
-
-    def validation_step(self, batch: DAG | None, batch_idx: int) -> None:
-        if batch is None:  # Under DDP the last batch may have no graph for this process.
-            return
-        graphs = to_packed(batch)
-        results = self.data.task.evaluate(self.trained_policy, graphs)
-        self._tally.add((batch_idx, self.global_rank), graphs, results)
-        if self._fitting:
-            errors = self.policy.forecast_errors(graphs)
-            if errors is not None:
-                self._errors[batch_idx, self.global_rank] = errors
-
-    def test_step(self, batch: DAG | None, batch_idx: int) -> None:
-        self.validation_step(batch, batch_idx)
-
-    def predict_step(self, batch: DAG | None, batch_idx: int) -> pa.Table | None:
-        if batch is None:
-            return None
-        graphs = to_packed(batch)
-        if self.top is None:
-            return self.data.task.predict(self.trained_policy, graphs)
-        ranked = alternatives(self.trained_policy, graphs, self.top, check_units=False)  # `open` has checked them.
-        return self.data.task.ranked_table(graphs, ranked)
-
-    def on_validation_epoch_start(self) -> None:
-        self._start_report()
-
-    def on_test_epoch_start(self) -> None:
-        self._start_report()
-
-    def on_validation_epoch_end(self) -> None:
-        scalars = self._finish_report().scalars("val")
-        fitting = self.trainer.state.fn == "fit"
-        self.log_dict(scalars, logger=False if fitting else None, sync_dist=True)
-        if fitting and fully_validated(self.trainer):
-            self.send_to_loggers(scalars, self.global_step)
-
-    def on_test_epoch_end(self) -> None:
-        self.log_dict(self._finish_report().scalars("test"), sync_dist=True)
-
-    def score(self, batches: Iterable[DAG | None]) -> Report:
-        """A validation outside Lightning's loop. Every process must call it."""
-        self._start_report()
-        with self.policy.deciding():
-            for number, batch in enumerate(batches):
-                self.validation_step(batch, number)
-        return self._finish_report()
-
-    def _start_report(self) -> None:
-        self._tally = Tally()
-        self._errors = {}
-
-    def _finish_report(self) -> Report:
-        errors = {order: part for parts in gather(self._errors) for order, part in parts.items()}
-        self.forecast_errors = np.concatenate([errors[order] for order in sorted(errors)]) if errors else None
-        self.report = Report.of(gather(self._tally), self.data.task)
-        return self.report
-
-    def send_to_loggers(self, scalars: Mapping[str, float], step: int) -> None:
-        """Through `log`, Lightning would leave out the starting model, and count steps from 0."""
-        for logger in self.loggers:
-            logger.log_metrics({**scalars, "epoch": self.current_epoch}, step)
-
-    # Checkpoints
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        header = checkpoint.setdefault("dagplan", {})
-        header["format_version"] = checkpoints.FORMAT_VERSION
-        header["model"] = METHODS.stored_name(type(self))
-        header["freeze_encoder"] = self.freeze_encoder
-        header["familiar"] = self.familiar
-        header["data"] = checkpoints.plain(self.data.settings())
-        header |= write_spec(self.trained_policy.spec)
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        header = checkpoints.upgraded(checkpoint, "The file")["dagplan"]
-        self._check_method(header)
-        spec = read_spec(header)
-        stage = self.trainer.state.fn
-        if stage == "fit":
-            checkpoints.check_resumable(checkpoint)
-            check_same_data(spec, self.data)
-            self.freeze_encoder = header.get("freeze_encoder") is True
-            self.familiar = header.get("familiar") is True
-        self.restore(spec)
-        if stage is not None and stage != "fit":
-            self.open(self.data, stage.value)
-
-    def restore(self, spec: Spec) -> None:
-        """Have a policy for `spec`, ready for its weights. One that fits is kept, since an optimiser may hold it."""
-        if self.spec is not None and self.spec.has_networks_of(spec):
-            self.policy.spec = spec
-        else:
-            self.policy = self._build(spec)
-        self._freeze()
-
-    @classmethod
-    def _check_method(cls, header: Mapping[str, Any]) -> None:
-        """A subclass may take the weights of its base, and not the reverse."""
-        stored = header.get("model")
-        if stored in (METHODS.stored_name(cls), cls.__name__):
-            return
-        if not issubclass(cls, METHODS[str(stored)]):
-            raise InputError(f"The checkpoint holds a model of method {stored}, which cannot become {cls.__name__}.")
-
-    @classmethod
-    def load_from_checkpoint(  # type: ignore[override]
-        cls, checkpoint_path: str | os.PathLike[str], map_location: Any = None, **overrides: Any
-    ) -> Self:
-        """Unlike Lightning's, this never imports a class that the file names, and always loads strictly."""
-        for always in ("weights_only", "strict"):
-            overrides.pop(always, None)
-        if isinstance(map_location, str | torch.device):
-            return cls.from_checkpoint(checkpoints.read_checkpoint(checkpoint_path), **overrides).to(map_location)
-        checkpoint = checkpoints.read_checkpoint(checkpoint_path, map_location or "cpu")
-        model = cls.from_checkpoint(checkpoint, **overrides)
-        return model.to(next(iter(checkpoint["state_dict"].values())).device)
-
-    @classmethod
-    def from_checkpoint(
-        cls,
-        checkpoint: dict[str, Any],
-        *,
-        freeze_encoder: bool = False,
-        refit_scaling: bool = False,
-        check_units: bool = True,
-        **overrides: Any,
-    ) -> Self:
-        cls._check_method(checkpoint["dagplan"])
-        accepted = cls.option_names()
-        for option in overrides:
-            check_choice("model option", option, accepted)
-        # A subclass that fixes some options of its base has them stored too.
-        stored = {name: value for name, value in checkpoint["hyper_parameters"].items() if name in accepted}
-        model = cls(**(stored | overrides))
-        model.freeze_encoder = freeze_encoder
-        model.refit_scaling = refit_scaling
-        model.check_units = check_units
-        model.restore(read_spec(checkpoint["dagplan"]))
-        try:
-            model.load_state_dict(checkpoint["state_dict"])
-        except RuntimeError as error:
-            first = str(error).splitlines()[1].strip()
-            raise InputError(f"The checkpoint's weights do not fit this encoder and width: {first}") from None
-        return model.eval()
-
-    @classmethod
-    def option_names(cls) -> list[str]:
-        """The constructor's arguments, with those that its `**options` hand on to a base class."""
-        names = []
-        for kind in cls.__mro__:
-            parameters = inspect.signature(kind.__init__).parameters.values()  # type: ignore[misc]
-            names += [each.name for each in list(parameters)[1:] if each.kind != each.VAR_KEYWORD]
-            if all(each.kind != each.VAR_KEYWORD for each in parameters):
-                break
-        return list(dict.fromkeys(names))
-
 
 def check_precision(trainer: L.Trainer) -> None:
     if trainer.precision not in PRECISIONS:
@@ -364,29 +190,3 @@ def check_precision(trainer: L.Trainer) -> None:
             f"The precision must be one of {listing(PRECISIONS)}, not {trainer.precision}: "
             "weights and scaling are float32, and the sweeps already sum in float64."
         )
-
-
-def check_same_data(spec: Spec, data: DataModule) -> None:
-    """A run goes on with the view, the columns and the held-out graphs that it had."""
-    view = data.dataset.view
-    if view is None or not spec.view.same(view):
-        raise InputError(f"A run must resume with the view that it had ({spec.view}), not with {view}.")
-    differing = {name.lower() for name in spec.schema.names} ^ {name.lower() for name in data.schema.names}
-    if differing:
-        raise InputError(f"A run must resume with its own columns, but these differ: {listing(sorted(differing))}.")
-    for split in ("val", "test"):
-        data.task.check_held_out(data.graphs(split), split, spec)
-
-
-# A state dict's metadata describes its policy, so that a module that has met no data can load it. That is how
-# `ddp_notebook` and `ddp_spawn` bring the trained weights back to the process that called `fit`.
-
-
-def _describe_policy(module: PolicyModule, state: Any, prefix: str, metadata: dict[str, Any]) -> None:
-    if module.spec is not None:
-        metadata["spec"] = write_spec(module.spec)
-
-
-def _rebuild_policy(module: PolicyModule, state: Any, prefix: str, metadata: dict[str, Any], *rest: Any) -> None:
-    if "spec" in metadata:
-        module.restore(read_spec(metadata["spec"]))
