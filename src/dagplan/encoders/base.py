@@ -27,8 +27,8 @@ class Encoding(NamedTuple):
     value: Tensor | None = None  # [E] a first guess at each choice's worth, to which the head adds a correction
     estimates: Tensor | None = None  # [E, *] guesses at the edge's reward, which are trained by regression
     loss: Tensor | None = None  # [G] or summed: a loss of the encoder's own, which is added to the regression's
-    # From a node's position, [E] the reward to expect from each of its edges to the end, by what it may see.
-    to_go: Callable[[int], np.ndarray] | None = None
+    # In a batch of one graph: from a node's position, [E] the reward to expect from each of its edges to the end.
+    to_go: Callable[[int], np.ndarray | None] | None = None
 
     def project(self, layer: nn.Linear) -> Tensor:
         """[E, outputs] `layer` of each edge's state."""

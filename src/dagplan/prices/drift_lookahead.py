@@ -15,6 +15,7 @@ from dagplan.encoders.series import Series, padded_rows
 from dagplan.graph.attributes import array
 from dagplan.prices.columns import BOUGHT, CHANGE, COST, HELD
 from dagplan.prices.drift import Shape, advantages, prospects
+from dagplan.prices.drift_outlook import Belief, expected_profit
 
 GAIN = 0.2  # of the forecast, since prices are mostly noise
 # The unit of the advantages, in usual changes. With a larger one the policy is soft, and the correction learns to make
@@ -45,10 +46,15 @@ class Drift(Series):
         states, forecast = outputs.split([self.width, 1], dim=2)
         forecast = GAIN * forecast[..., 0].float()
         state = self.edge_states(seen, states.contiguous().tanh())
+
+        def to_go(node: int) -> np.ndarray | None:
+            return expected_profit(seen, self.drift.belief(seen, forecast, state.place), node)
+
         return Encoding(
             replace(state, choice=state.choice * self.correction),
             self.drift(seen, forecast, rows, state.place),
             loss=self.drift.loss(seen, forecast, rows),
+            to_go=to_go,
         )
 
 
@@ -94,23 +100,27 @@ class DriftLookahead(nn.Module):
         `place` is the time step of each edge of the first graph, if all have its shape, or else of every edge, counted
         along `rows`.
         """
-        edges = len(place)
-        copies = len(seen.edge_known) // edges
-        source, target = seen.edge_index[:, :edges]
-        traded = seen.raw["edge", BOUGHT][:edges].abs().nan_to_num()
-        held = seen.raw["node", HELD][: len(seen.batch) // copies].nan_to_num()
-        shape = Shape(*(array(values).copy() for values in (source, target, place, traded, held)))
-
+        copies = len(seen.edge_known) // len(place)
+        shape = _shape(seen, place)
         spread = self.spread.item()
         gain = array(forecast).reshape(copies, -1).astype(np.float64) / spread
         cost = array(seen.raw["step", COST][rows]).reshape(copies, -1).astype(np.float64) / spread
         advantage = advantages(shape, self._prospects(shape), gain, cost).ravel() * np.float32(spread / EDGE)
         return torch.from_numpy(advantage).to(rows.device)
 
+    def belief(self, seen: Observation, forecast: Tensor, place: Tensor) -> Belief:
+        """For a batch of one graph."""
+        shape = _shape(seen, place)
+        memory = self._rounded_memory()
+        return Belief(shape, self._prospects(shape), array(forecast)[0], self.spread.item(), memory / (1 + memory))
+
+    def _rounded_memory(self) -> float:
+        memory = min(100.0, max(0.01, self.memory.item()))
+        return math.exp(round(10 * math.log(memory)) / 10)
+
     def _prospects(self, shape: Shape) -> np.ndarray:
         """The table depends on the shape and the memory alone, so with that rounded it lasts many batches."""
-        memory = min(100.0, max(0.01, self.memory.item()))
-        memory = math.exp(round(10 * math.log(memory)) / 10)
+        memory = self._rounded_memory()
         if self._solved is not None:
             last_shape, last_memory, table = self._solved
             if memory == last_memory and all(map(np.array_equal, shape, last_shape)):
@@ -118,3 +128,13 @@ class DriftLookahead(nn.Module):
         table = prospects(shape, memory / (1 + memory))
         self._solved = shape, memory, table
         return table
+
+
+def _shape(seen: Observation, place: Tensor) -> Shape:
+    """Of the edges that `place` covers."""
+    edges = len(place)
+    copies = len(seen.edge_known) // edges
+    source, target = seen.edge_index[:, :edges]
+    traded = seen.raw["edge", BOUGHT][:edges].abs().nan_to_num()
+    held = seen.raw["node", HELD][: len(seen.batch) // copies].nan_to_num()
+    return Shape(*(array(values).copy() for values in (source, target, place, traded, held)))
