@@ -9,6 +9,9 @@ from dagplan.core.packed import Packed
 from dagplan.core.recurrences import Topology, optimum
 from dagplan.core.view import Horizon, View
 
+LARGEST_RATIO = 20.0  # of an estimate in view to the usual one
+ONE_SIGN = 0.9  # the share of the rewards' total size that their sum must reach
+
 
 class Sight(NamedTuple):
     """Masks of the rows whose local columns are visible. Known columns are visible in every row."""
@@ -52,14 +55,15 @@ def nodes_in_view(topology: Topology, nodes: np.ndarray, horizon: Horizon) -> np
     return _within(topology.offsets, topology.target, nodes, min(horizon, count))
 
 
-def worth_in_view(topology: Topology, tiers: np.ndarray, node: int, horizon: Horizon) -> np.ndarray:
+def worth_in_view(topology: Topology, tiers: np.ndarray, node: int, horizon: Horizon, carry: float) -> np.ndarray:
     """[E] each edge's reward plus that of the best way on, by the estimates that the view from `node` allows.
 
-    `tiers` [3, E] are as `dagplan.core.replan` describes.
+    `tiers` [3, E] are as `dagplan.core.replan` describes. On a day when the roads in view are slower than usual, so
+    are the others: their estimates are multiplied by that ratio, to the power of `carry`.
     """
     near = nodes_in_view(topology, np.array([node]), horizon)
     tiers = np.ascontiguousarray(tiers, dtype=np.float64)
-    return worth(topology, _best_informed(topology.offsets, topology.target, tiers, near))
+    return worth(topology, _best_informed(topology.offsets, topology.target, tiers, near, carry))
 
 
 def worth(topology: Topology, reward: np.ndarray) -> np.ndarray:
@@ -80,9 +84,22 @@ def _within(offsets: np.ndarray, target: np.ndarray, nodes: np.ndarray, horizon:
 
 
 @kernel
-def _best_informed(offsets: np.ndarray, target: np.ndarray, tiers: np.ndarray, near: np.ndarray) -> np.ndarray:
-    reward = tiers[0].copy()
+def _best_informed(
+    offsets: np.ndarray, target: np.ndarray, tiers: np.ndarray, near: np.ndarray, carry: float
+) -> np.ndarray:
+    usual = tiers[0]
+    informed = usual.copy()
+    unseen = np.ones(len(usual), dtype=np.bool_)
+    surprise = 0.0  # the sum of the logs of the ratios, each weighted by the edge's usual size
+    weight = 0.0
     for u in np.flatnonzero(near):
         for e in range(offsets[u], offsets[u + 1]):
-            reward[e] = tiers[1 + near[target[e]], e]
-    return reward
+            informed[e] = tiers[1 + near[target[e]], e]
+            unseen[e] = False
+            if usual[e] != 0:
+                surprise += abs(usual[e]) * np.log(min(max(informed[e] / usual[e], 1 / LARGEST_RATIO), LARGEST_RATIO))
+                weight += abs(usual[e])
+    # A ratio means nothing where rewards have both signs.
+    if weight > 0 and abs(usual.sum()) > ONE_SIGN * np.abs(usual).sum():
+        informed[unseen] *= np.exp(carry * surprise / weight)
+    return informed

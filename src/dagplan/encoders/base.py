@@ -27,6 +27,7 @@ class Encoding(NamedTuple):
     value: Tensor | None = None  # [E] a first guess at each choice's worth, to which the head adds a correction
     estimates: Tensor | None = None  # [E, *] guesses at the edge's reward, which are trained by regression
     loss: Tensor | None = None  # [G] or summed: a loss of the encoder's own, which is added to the regression's
+    tiered: bool = False  # whether `estimates` are [E, 3], from the first one, two and three of `Observation.tiers`
     # In a batch of one graph: from a node's position, [E] the reward to expect from each of its edges to the end.
     to_go: Callable[[int], np.ndarray | None] | None = None
 

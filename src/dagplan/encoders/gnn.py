@@ -4,19 +4,16 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from dagplan.core.errors import InputError, check_range
-from dagplan.core.sight import worth_in_view
 from dagplan.encoders.backup import Backup, ConvBackup
 from dagplan.encoders.base import Encoding
 from dagplan.encoders.lookahead import Lookahead, Plan, zero_linear
 from dagplan.encoders.observation import Layout, Observation
 from dagplan.encoders.regression import Examples, LinearRewards
-from dagplan.graph.attributes import array
 from dagplan.sweeps import soft_plan, soft_replan
 
 
@@ -122,11 +119,7 @@ class GNN(nn.Module):
             value = estimates[seen.own_tier]
             gain = value - plan.reward
         state = silu(state + self.standing(torch.stack([value, gain], dim=1).asinh()))
-
-        def to_go(node: int) -> np.ndarray:
-            return worth_in_view(seen.topology, array(tiers), node, seen.horizon)
-
-        return Encoding(state, value, tiers.T, to_go=to_go)
+        return Encoding(state, value, tiers.T, tiered=True)
 
     def _attention(self, seen: Observation, plan: Plan, temperature: Tensor) -> Tensor:
         """[E] each edge's share of its source's attention."""

@@ -25,6 +25,8 @@ from dagplan.graph.solve import Path, choose_paths
 from dagplan.policy import live
 from dagplan.policy.units import UnitCheck
 
+MOST_CARRIED = 0.5  # Distant edges have less in common than siblings. More overshoots on validation trips.
+
 
 class Policy(nn.Module):
     """A subclass adds its networks and `scores`. The scaling, and the baselines' regression, travel with it."""
@@ -183,14 +185,21 @@ class Policy(nn.Module):
 
     def to_go(self, graph: Packed, node: int, encoding: Encoding | None) -> np.ndarray | None:
         """[E] the reward to expect from each of the node's edges to the end, in units of `reward_scale`."""
-        horizon = self.spec.view.horizon
         if encoding is not None and encoding.to_go is not None:
             return encoding.to_go(node)
         if graph.schema.step:  # The regressions read no time series.
             return None
-        if horizon == "all":
+        if encoding is not None and encoding.tiered:
+            return self.worth_in_view(graph, node, array(encoding.estimates))
+        if self.spec.view.horizon == "all":
             return worth(graph.topology, self.expected_rewards(graph, encoding) / self.reward_scale)
-        return worth_in_view(graph.topology, self.estimates(graph).T, node, horizon)
+        return self.worth_in_view(graph, node, self.estimates(graph))
+
+    def worth_in_view(self, graph: Packed, node: int, estimates: np.ndarray) -> np.ndarray:
+        """`to_go` from `estimates` [E, 3]. A surprise carries over as far as siblings shared theirs in training."""
+        correlations = self.observer.by_tensor["edge_local"].siblings.correlation.values
+        carry = min(max(correlations.tolist(), default=0.0), MOST_CARRIED)
+        return worth_in_view(graph.topology, estimates.T, node, self.spec.view.horizon, carry)
 
     def to_onnx(self, path: str | os.PathLike[str]) -> dict[str, Any]:
         """Write a policy that is only a network as ONNX, and return a description of its inputs and outputs."""

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from dagplan.core.packed import Packed
 from dagplan.core.recurrences import Topology
-from dagplan.core.sight import worth_in_view
 from dagplan.core.spec import Spec
 from dagplan.encoders.backup import Backup
 from dagplan.encoders.base import Encoding, build_encoder, encode
@@ -57,7 +56,7 @@ class EncoderPolicy(Policy):
         encoder = self.encoder
         if type(encoder) is GNN and type(encoder.backup) is Backup and encoder.log_temperature.is_cpu:
             scores, estimates = replay(_score, self, self.observer.arrays(graph), graph.topology)
-            return scores, worth_in_view(graph.topology, estimates.T, node, self.spec.view.horizon)
+            return scores, self.worth_in_view(graph, node, estimates)
         encoding = self.encode(graph)
         return array(self.head(encoding)), self.to_go(graph, node, encoding)
 
