@@ -43,18 +43,16 @@ def on_graphs(model: dagplan.Method, dags: Sequence[dagplan.DAG], watch: Stopwat
     every = []
     for dag in dags:
         (path,) = model.plan(dag)
-        rewards = (dag.edge_reward + dag.node_reward[dag.edge_index[1]]).tolist()
-        by_edge = dict(
-            zip(zip(dag.edge_index[0].tolist(), dag.edge_row.tolist(), strict=True), range(len(rewards)), strict=True)
-        )
+        rewards = dag.edge_reward + dag.node_reward[dag.edge_index[1]]
         position = 0
         at = None
         steps = []
         for edge in path.edges:
             decision = watch(partial(model.next_edge, dag, at))
             assert decision.edge == edge
-            steps.append((decision.expected_reward, rewards[by_edge[position, edge]]))
-            position = int(dag.edge_index[1, by_edge[position, edge]])
+            taken = (dag.edge_index[0] == position) & (dag.edge_row == edge)
+            steps.append((decision.expected_reward, rewards[taken].item()))
+            position = int(dag.edge_index[1, taken])
             at = decision.node
         expected, paid = np.array(steps, dtype=np.float64).T
         pairs = np.column_stack([expected, paid[::-1].cumsum()[::-1]])[~np.isnan(expected)]
@@ -96,7 +94,7 @@ def main() -> None:
         trips = list(dagplan.read_dags(options.trips))
         for split in ("val", "test"):
             jobs.append((f"la-trips, {split}", "oass-la-trips", [dag for dag in trips if dag.split == split]))
-    counts = {"oass-routing": 300, "vpn-routing": 300, "oass-network": 100, "oass-execution": 100, "oass-trading": 30}
+    counts = {"oass-routing": 300, "vpn-routing": 300, "oass-network": 100, "oass-execution": 10, "oass-trading": 3}
     for name, count in counts.items() if options.all else ():
         settings = read_card(ZOO / name)["recipe"]["data"] | {"test_graphs": count, "split": "test"}
         jobs.append(("generated", name, dagplan.load_pretrained(name).read(dagplan.TaskDataModule(**settings))))

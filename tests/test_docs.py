@@ -107,6 +107,14 @@ def test_the_first_releases_import_paths_stay(path):
     assert callable(getattr(importlib.import_module(f"dagplan.{module}"), name))
 
 
+def test_the_serving_examples_decide():
+    names = run_examples("docs/serving.md")
+    assert names["route"] == names["model"].plan(names["trip"])[0].nodes[1:]
+    assert [path.rank for path in names["routes"]] == [1, 2, 3]
+    assert abs(names["traded"]) in (0, 1)
+    assert names["bitrate"] == names["choice"].action
+
+
 def test_the_maze_example_plays():
     assert run_examples("docs/vpn.md")["episodes"].scores.mean() > 9
 

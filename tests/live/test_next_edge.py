@@ -90,6 +90,19 @@ def test_the_expected_cost_is_near_what_is_then_paid(model):
     assert np.corrcoef(expected, paid)[0, 1] > 0.5
 
 
+def test_the_expected_cost_follows_the_days_traffic_beyond_the_view():
+    def days(levels, seed):
+        table = trips(len(levels), seed=seed, nodes=30)
+        level = np.array(levels)[table["graph"].str[1:].astype(int)]
+        noise = np.random.default_rng(seed).uniform(0.9, 1.1, (2, len(table)))
+        live, cost = table["length"].to_numpy() * level * noise
+        return table.assign(live=live, cost=cost)
+
+    model = fitted(dagplan.OASS, days(np.linspace(1, 3, 40), seed=0))
+    light, heavy = (model.next_edge(days([level], seed=1)).expected_cost for level in (1, 3))
+    assert heavy > 1.8 * light  # The edges in view alone would make it about 1.3.
+
+
 def test_starts_and_stops_are_decisions_too():
     def graph(signs):
         edge_index = [[0, 1, 2], [2, 2, 3]]

@@ -72,6 +72,22 @@ def test_alternatives_do_not_move_with_what_the_start_cannot_see(name):
         assert [path.edges for path in model.plan(other, top=6)] == found
 
 
+@pytest.mark.parametrize(("name", "count"), [("oass-battery", 40), ("oass-trading", 100), ("oass-execution", 100)])
+def test_a_price_models_expected_profit_is_what_it_then_makes_but_for_noise(name, count):
+    model = dagplan.load_pretrained(name)
+    dags = list(model.read(dagplan.TaskDataModule(CARDS[name]["task"], test_graphs=count, split="test")))
+    expected = []
+    made = []
+    for dag, path in zip(dags, model.plan(dags), strict=True):
+        halfway = len(path.edges) // 2
+        expected.append(model.next_edge(dag, at=path.nodes[halfway]).expected_reward)
+        later = np.isin(dag.edge_row, path.edges[halfway:])
+        made.append((dag.edge_reward + dag.node_reward[dag.edge_index[1]])[later].sum().item())
+    misses = np.subtract(expected, made)
+    assert abs(misses.mean()) < 3 * misses.std() / np.sqrt(count)
+    assert np.mean(misses**2) < 0.9 * np.mean(np.square(made))
+
+
 def test_predict_ranks_a_tasks_own_schedules():
     sample = f"--data.path={ZOO / 'oass-battery/sample.csv'}"
     assert main(["predict", "--pretrained=oass-battery", sample, "--top=3", "--out=top.parquet"]) == 0

@@ -50,7 +50,7 @@ class Places(NamedTuple):
             return 0
         if isinstance(node, Place):
             for at in np.flatnonzero(self.graph.node_row == node.row).tolist():
-                if (self.ids[at] or "") == node:
+                if _text(self.ids[at]) == node:
                     return at
         if isinstance(node, np.generic) or getattr(node, "shape", None) == ():
             node = node.item()
@@ -68,9 +68,13 @@ class Places(NamedTuple):
         row = int(self.graph.node_row[position])
         if row < 0 or (name is not None and self.ids.count(name) == 1):
             return name
-        place = Place(name or "")
+        place = Place(_text(name))
         place.row = row
         return place
+
+
+def _text(name: Any) -> str:
+    return "" if name is None else str(name)
 
 
 def _rows(graph: Packed) -> list[int | None]:

@@ -53,6 +53,8 @@ def next_edge(
 ) -> EdgeDecision:
     """See `Policy.next_edge`."""
     spec = policy.spec
+    if spec.world != "dag":
+        raise InputError(f"This model was trained on a {spec.world}, so it decides in no graph.")
     places = Places.of(graph, columns, spec.schema, spec.aliases if columns is None else {})
     here = places.position(at)
     first, last = places.graph.topology.offsets[here : here + 2].tolist()
@@ -81,6 +83,8 @@ def next_edge(
 
 def alternatives(policy: "Policy", graphs: Packed, top: int, check_units: bool) -> Ranked:
     """The policy scores every edge with only the start's view filled in. A path loses what its edges fall short by."""
+    if policy.spec.world != "dag":
+        raise InputError(f"top ranks the paths of a graph, and this model was trained on a {policy.spec.world}.")
     visible = _visible(policy, graphs, graphs.topology.roots, check_units, number=np.nan)
     scores = array(policy.scores(visible)).astype(np.float64)
     check_scores(scores, graphs)
