@@ -5,10 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 import networkx as nx
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 
 import dagplan
+from cities import tangle
 from dagplan.cli import main
 from dagplan.graph.places import Places
 from samples import trainer, trips
@@ -124,6 +126,26 @@ def test_a_name_that_nodes_share_leads_back_to_the_very_node():
     places = Places.of(dag, None, dag.schema, {})
     assert places.id(2) == "a"
     assert (places.position(places.id(2)), places.position("a")) == (2, 0)
+
+
+@pytest.mark.parametrize("method", [dagplan.OASS, dagplan.VPN])
+def test_a_trip_on_a_network_with_two_way_roads_goes_as_in_predict(method):
+    model = method()
+    trainer(1).fit(model, dagplan.TaskDataModule("network", side=4, days=5, trips=60))
+    tables = tangle(0, junctions=12, links=18, trips=12)
+    tables["links"]["two_way"] = True
+    data = dagplan.TaskDataModule("network", path=tables)
+    rows = pa.concat_tables(trainer().predict(model, data)).to_pandas().query("step > 0")
+    decisions = [decision for dag in model.read(data) for decision in walk(model, dag)]
+    assert [(each.edge, each.node) for each in decisions] == list(zip(rows["edge"], rows["node"], strict=True))
+    assert all(each.expected_cost > 0 for each in decisions)
+
+    model.top = 3
+    ranked = pa.concat_tables(trainer().predict(model, data)).to_pandas().query("step > 0")
+    assert ranked.query("rank == 1")["link"].tolist() == rows["link"].tolist()
+    routes = ranked.groupby(["graph", "rank"])["link"].agg(tuple).reset_index()
+    assert routes["rank"].max() == 3
+    assert not routes.duplicated(["graph", "link"]).any()
 
 
 def test_bad_input_is_refused_by_name(model, trip):

@@ -181,7 +181,8 @@ class Policy(nn.Module):
 
     def consider(self, graph: Packed, node: int) -> tuple[np.ndarray, np.ndarray | None]:
         """[E] the scores and `to_go`. Only the entries for the node's own edges are read, so a subclass may do less."""
-        return array(self.scores(graph)), self.to_go(graph, node, self.encode(graph))
+        with self.deciding():
+            return array(self.scores(graph)), self.to_go(graph, node, self.encode(graph))
 
     def to_go(self, graph: Packed, node: int, encoding: Encoding | None) -> np.ndarray | None:
         """[E] the reward to expect from each of the node's edges to the end, in units of `reward_scale`."""

@@ -57,8 +57,9 @@ class EncoderPolicy(Policy):
         if type(encoder) is GNN and type(encoder.backup) is Backup and encoder.log_temperature.is_cpu:
             scores, estimates = replay(_score, self, self.observer.arrays(graph), graph.topology)
             return scores, self.worth_in_view(graph, node, estimates)
-        encoding = self.encode(graph)
-        return array(self.head(encoding)), self.to_go(graph, node, encoding)
+        with self.deciding():
+            encoding = self.encode(graph)
+            return array(self.head(encoding)), self.to_go(graph, node, encoding)
 
     def prime(self, examples: Examples) -> None:
         prime = getattr(self.encoder, "prime", None)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import torch
 from torch import nn
 
 from dagplan.core.conform import conform
@@ -63,8 +62,7 @@ def next_edge(
 
     # Nothing that is out of view is read. A zero there is quicker than a gap, which would be filled in.
     visible = _visible(policy, places.graph, np.array([here]), check_units, number=0.0)
-    with evaluating(policy), torch.inference_mode():
-        every_score, expected = policy.consider(visible, here)
+    every_score, expected = policy.consider(visible, here)
     scores = every_score[first:last].astype(np.float64)
     check_scores(scores, visible)
     best = first + int(scores.argmax())

@@ -43,11 +43,12 @@ class DagPolicy(SearchPolicy):
 
     def consider(self, graph: Packed, node: int) -> tuple[np.ndarray, np.ndarray | None]:
         """Search from this node alone."""
-        seen = self.observe(graph)
-        roots = self.network.encode(seen, seen.batch.new_tensor([node]), len(self.actor.branching))
-        top = next(iter(search(self.network, roots, self.actor.branching, self.actor.gamma)))[0]
-        q = top.q.new_zeros(seen.edge_index.shape[1]).index_copy(0, top.children.action, top.q)
-        return array(q), self.to_go(graph, node, roots.edges.encoding)
+        with self.deciding():
+            seen = self.observe(graph)
+            roots = self.network.encode(seen, seen.batch.new_tensor([node]), len(self.actor.branching))
+            top = next(iter(search(self.network, roots, self.actor.branching, self.actor.gamma)))[0]
+            q = top.q.new_zeros(seen.edge_index.shape[1]).index_copy(0, top.children.action, top.q)
+            return array(q), self.to_go(graph, node, roots.edges.encoding)
 
     def forecast_errors(self, graphs: Packed) -> np.ndarray | None:
         encoding = encode(self.network.encoder, self.observe(graphs), self.network.width)
