@@ -111,8 +111,11 @@ class Reader(nn.Module):
         mean = self.filler.mean(self.context_of(graphs, channels, rows))
         filled = self.filler(mean, scores, gaps[rows])
         if self.siblings.correlation.values.any():
-            expected = self.siblings(graphs.edge_index[0, rows], scores - mean, self._sizes(mean), gaps[rows])
-            filled += expected * self.filler.doubt(gaps[rows])
+            source = graphs.edge_index[0, rows]
+            doubt = self.filler.doubt(gaps[rows])
+            filled += doubt * self.siblings(source, scores - mean, self._sizes(mean), gaps[rows])
+            unpractised = 1 - self.scaler.flagged.values  # Training on gaps teaches how far to trust a reading.
+            filled -= (filled - mean) * unpractised * self.siblings.discount(source, doubt)
         channels[self.tensor][rows, self.scores] = filled
 
     def _sizes(self, scores: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Self
 
 import lightning as L
@@ -21,22 +21,21 @@ from dagplan.data.sample import in_even_chunks
 from dagplan.encoders.observer import training_schema
 from dagplan.evaluation.report import Report, Tally
 from dagplan.graph.dag import DAG, to_packed
-from dagplan.graph.sequences import DAGs
-from dagplan.graph.solve import Path
 from dagplan.policy import adapting
 from dagplan.policy import checkpoint as checkpoints
 from dagplan.policy.base import Policy
 from dagplan.policy.header import read_spec, write_spec
-from dagplan.policy.live import EdgeDecision, alternatives
+from dagplan.policy.live import alternatives
 from dagplan.training.clock import fully_validated
 from dagplan.training.distributed import gather
+from dagplan.training.serving import Serving
 from dagplan.training.storage import use_safe_storage
 from dagplan.training.views import check_unless_trusted
 
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 
 
-class PolicyModule(L.LightningModule):
+class PolicyModule(Serving):
     """Everything but the learning. `policy` exists once the module has met its data or a checkpoint."""
 
     can_play: ClassVar[bool] = False  # whether it suits a task that is `played`
@@ -63,48 +62,12 @@ class PolicyModule(L.LightningModule):
     def build_policy(self, spec: Spec) -> Policy:
         raise NotImplementedError
 
-    @property
-    def spec(self) -> Spec | None:
-        return self.policy.spec if hasattr(self, "policy") else None
-
-    @property
-    def trained_policy(self) -> Policy:
-        if self.spec is None:
-            raise InputError("This model is not trained yet. Fit it, or load one with dagplan.load_pretrained.")
-        return self.policy
-
     def forward(self, batch: DAG | Packed) -> Tensor:
         """One logit for each column of `batch.edge_index`."""
         graphs = batch if isinstance(batch, Packed) else to_packed(batch, names=False)
         if self.check_units and not self._fitting:
             self.trained_policy.check_units(graphs)
         return self.trained_policy(graphs)
-
-    def plan(self, dags: Any, **options: Any) -> list[Path]:
-        """A path through each of `dags`; see `Policy.plan`."""
-        options.setdefault("check_units", self.check_units)
-        return self.trained_policy.plan(dags, **options)
-
-    def next_edge(self, graph: Any, at: Any = None, **options: Any) -> EdgeDecision:
-        """What to do at one node of a graph; see `Policy.next_edge`."""
-        options.setdefault("check_units", self.check_units)
-        return self.trained_policy.next_edge(graph, at, **options)
-
-    def next_action(self, problem: Any, state: Mapping[str, float], rows: Any = None, **options: Any) -> Any:
-        """What to do in one state of a `Problem`; see `ProblemPolicy.next_action`."""
-        options.setdefault("check_units", self.check_units)
-        return self.trained_policy.next_action(problem, state, rows, **options)
-
-    def read(self, data: DataModule) -> Sequence[DAG]:
-        """The graphs that `predict` would plan on, for `plan` and `next_edge`. It needs no Trainer."""
-        if self.trained_policy.spec.world != "dag":
-            raise InputError(f"This model was trained on a {self.policy.spec.world}, which has no graphs to read.")
-        self.open(data, "predict")
-        return DAGs(data.graphs(data.split_for("predict")), convert=data.task.dag)
-
-    def to_onnx(self, file_path: str | os.PathLike[str]) -> dict[str, Any]:  # type: ignore[override]
-        """Write a policy that is only a network; see `Policy.to_onnx`."""
-        return self.trained_policy.to_onnx(file_path)
 
     # Meeting the data
 
