@@ -74,7 +74,8 @@ def _signbit(values: Any) -> Any:
     """The exporter lacks it, and `copysign` needs it."""
     from onnxscript import opset18
 
-    return opset18.Less(values, opset18.Constant(value_float=0.0))
+    zero: Any = opset18.Constant(value_float=0.0)
+    return opset18.Less(values, zero)
 
 
 def describe(fitted: Fitted) -> dict[str, Any]:
