@@ -5,12 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 import networkx as nx
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 
 import dagplan
+from cities import tangle
 from dagplan.cli import main
 from dagplan.graph.places import Places
+from dagplan.roads.task import Network
 from samples import trainer, trips
 from stepping import walk
 
@@ -90,6 +93,19 @@ def test_the_expected_cost_is_near_what_is_then_paid(model):
     assert np.corrcoef(expected, paid)[0, 1] > 0.5
 
 
+def test_the_expected_cost_follows_the_days_traffic_beyond_the_view():
+    def days(levels, seed):
+        table = trips(len(levels), seed=seed, nodes=30)
+        level = np.array(levels)[table["graph"].str[1:].astype(int)]
+        noise = np.random.default_rng(seed).uniform(0.9, 1.1, (2, len(table)))
+        live, cost = table["length"].to_numpy() * level * noise
+        return table.assign(live=live, cost=cost)
+
+    model = fitted(dagplan.OASS, days(np.linspace(1, 3, 40), seed=0))
+    light, heavy = (model.next_edge(days([level], seed=1)).expected_cost for level in (1, 3))
+    assert heavy > 1.8 * light  # The edges in view alone would make it about 1.3.
+
+
 def test_starts_and_stops_are_decisions_too():
     def graph(signs):
         edge_index = [[0, 1, 2], [2, 2, 3]]
@@ -111,6 +127,26 @@ def test_a_name_that_nodes_share_leads_back_to_the_very_node():
     places = Places.of(dag, None, dag.schema, {})
     assert places.id(2) == "a"
     assert (places.position(places.id(2)), places.position("a")) == (2, 0)
+
+
+@pytest.mark.parametrize("method", [dagplan.OASS, dagplan.VPN])
+def test_a_trip_on_a_network_with_two_way_roads_goes_as_in_predict(method):
+    model = method()
+    trainer(1).fit(model, dagplan.TaskDataModule("network", side=4, days=5, trips=60))
+    tables = tangle(0, junctions=12, links=18, trips=12)
+    tables["links"]["two_way"] = "dag" in vars(Network)
+    data = dagplan.TaskDataModule("network", path=tables)
+    rows = pa.concat_tables(trainer().predict(model, data)).to_pandas().query("step > 0")
+    decisions = [decision for dag in model.read(data) for decision in walk(model, dag)]
+    assert [(each.edge, each.node) for each in decisions] == list(zip(rows["edge"], rows["node"], strict=True))
+    assert all(each.expected_cost > 0 for each in decisions)
+
+    model.top = 3
+    ranked = pa.concat_tables(trainer().predict(model, data)).to_pandas().query("step > 0")
+    assert ranked.query("rank == 1")["link"].tolist() == rows["link"].tolist()
+    routes = ranked.groupby(["graph", "rank"])["link"].agg(tuple).reset_index()
+    assert routes["rank"].max() == 3
+    assert not routes.duplicated(["graph", "link"]).any()
 
 
 def test_bad_input_is_refused_by_name(model, trip):
