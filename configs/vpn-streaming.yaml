@@ -7,5 +7,5 @@ model:
   training_depth: 1  # Acting on a one-step plan is many times cheaper. Validation and test plan at depth 3.
   gamma: 0.9
 trainer:
-  max_steps: 1000
-  val_check_interval: 250
+  max_steps: 600
+  val_check_interval: 200

@@ -163,3 +163,14 @@ def test_a_column_in_other_units_is_refused():
     table = loads()
     with pytest.raises(dagplan.InputError, match="'load' looks to be in other units"):
         schedule(trained(Servers), Servers(), table.assign(load=1000 * table["load"]))
+
+
+def test_a_coming_gap_is_not_foreseen():
+    table = loads(60)
+    gappy = table.copy()
+    gappy.loc[40:42, "load"] = np.nan
+    views = []
+    for each in (table, gappy):
+        bench = dagplan.ProblemDataModule(Store(), each).task.bench(trained(Store).spec)
+        views.append(bench.episodes(bench.stretches["all"]).seen(0, 40))
+    np.testing.assert_array_equal(views[0].ahead, views[1].ahead)

@@ -32,6 +32,13 @@ class Seen(NamedTuple):
     step: np.ndarray  # [D] decisions made so far in the episode; 0 in a continuing problem
 
 
+class Foresight(NamedTuple):
+    """The known columns of a series from which rows with gaps were dropped. Nobody knew that those were coming."""
+
+    known: np.ndarray  # [R, known] of every row, with `steps` rows of NaN after each series
+    place: np.ndarray  # [E, T] each decision's row in that
+
+
 @dataclass(frozen=True, eq=False)
 class Episodes:
     """E episodes of at most T decisions."""
@@ -42,6 +49,7 @@ class Episodes:
     rows: np.ndarray  # [E, window - 1 + T + steps, columns]: the history, the episode, then what follows it
     seeds: np.ndarray  # [E] uint64, for whatever is drawn at random in an episode
     timeline: Timeline | None = None  # in place of the rows, if the problem is clocked
+    foresight: Foresight | None = None
 
     def __len__(self) -> int:
         return len(self.length)
@@ -63,6 +71,7 @@ class Episodes:
             rows=self.rows[episodes],
             seeds=self.seeds[episodes],
             timeline=None if self.timeline is None else self.timeline.take(episodes),
+            foresight=self.foresight and self.foresight._replace(place=self.foresight.place[episodes]),
         )
 
     def gaps(self) -> np.ndarray:
@@ -87,6 +96,9 @@ class Episodes:
         recent[:, -1, : len(outline.past)] = np.nan
         later = self.rows[:, self.first + begin : self.first + end + outline.steps - 1]
         ahead = _windows(later[:, :, len(outline.uncertain) :], outline.steps)
+        if self.foresight is not None:
+            known, place = self.foresight
+            ahead = known[place[:, begin:end].T.reshape(-1, 1) + np.arange(outline.steps)]
         if outline.continuing:
             return Seen(recent, ahead, np.zeros_like(step))
         ahead[step[:, None] + np.arange(outline.steps) >= outline.steps] = np.nan

@@ -11,7 +11,7 @@ import pyarrow as pa
 from dagplan.core.errors import InputError, printable
 from dagplan.core.packed import pointers
 from dagplan.core.schema import SPLITS
-from dagplan.problems.episodes import Episodes, window_of
+from dagplan.problems.episodes import Episodes, Foresight, window_of
 from dagplan.problems.outline import Outline
 from dagplan.problems.seasons import with_seasons
 from dagplan.problems.simulator import Simulator, State
@@ -124,6 +124,7 @@ class History:
         parts = [with_seasons(one.rows(outline), seasons, outline.steps) for one in series]
         # A row with a gap passes with no decision in a process that must go on.
         self.positions = [_usable(part, outline) for part in parts]  # of each series' rows in its file
+        self._foresight = _foresight(outline, parts, self.positions)
         parts = [part[kept] for part, kept in zip(parts, self.positions, strict=True)]
         self.ptr = pointers([len(part) for part in parts])
         self.rows = np.concatenate(parts)
@@ -170,9 +171,13 @@ class History:
             return Episodes(outline, start, np.full(len(seeds), outline.steps), rows, seeds, timeline)
         position = spans.first[:, None] + np.arange(1 - window_of(outline), spans.length.max() + outline.steps)
         inside = (position >= 0) & (position < np.diff(self.ptr)[spans.series, None])
-        rows = self.rows[np.where(inside, self.ptr[spans.series, None] + position, 0)]
+        index = np.where(inside, self.ptr[spans.series, None] + position, 0)
+        rows = self.rows[index]
         rows[~inside] = np.nan
-        return Episodes(outline, self.simulator.start(len(seeds)), spans.length, rows, seeds)
+        foresight = self._foresight
+        if foresight is not None:
+            foresight = foresight._replace(place=foresight.place[index[:, window_of(outline) - 1 :]])
+        return Episodes(outline, self.simulator.start(len(seeds)), spans.length, rows, seeds, foresight=foresight)
 
     def _begun(self, timeline: Timeline, seeds: np.ndarray | None) -> State:
         simulator = self.simulator
@@ -197,6 +202,17 @@ def _usable(rows: np.ndarray, outline: Outline) -> np.ndarray:
     if not outline.continuing or not len(whole):
         return np.arange(len(rows))
     return np.append(whole, np.arange(whole[-1] + 1, len(rows)))
+
+
+def _foresight(outline: Outline, parts: list[np.ndarray], positions: list[np.ndarray]) -> Foresight | None:
+    """With a place for every row that is kept, if any is not."""
+    if all(len(kept) == len(part) for part, kept in zip(parts, positions, strict=True)):
+        return None
+    padding = ((0, outline.steps), (0, 0))
+    known = [np.pad(part[:, len(outline.uncertain) :], padding, constant_values=np.nan) for part in parts]
+    firsts = pointers([len(part) for part in known])
+    places = [first + kept for first, kept in zip(firsts, positions, strict=False)]
+    return Foresight(np.concatenate(known), np.concatenate(places))
 
 
 def _clock(series: Series, outline: Outline) -> np.ndarray:

@@ -122,9 +122,9 @@ def backup(
     decision = np.tile(np.arange(count), len(point))
     state = {name: column[point].repeat(count) for name, column in points.items()}
     q = _expected(simulator, lattice, state, action.repeat(count), decision, outlook).reshape(len(point), count)
-    best = np.full((lattice.size, count), -np.inf)
-    able, first = np.unique(point, return_index=True)
-    best[able] = np.maximum.reduceat(q, first)
+    every = np.full((lattice.size, len(simulator.actions), count), -np.inf)
+    every[point, action] = q
+    best = every.max(axis=1)
     # A point from which nothing works is a combination that never occurs. It must not swamp its neighbours.
     works = best > -np.inf
     worst = np.where(works, best, np.inf).min(axis=0)

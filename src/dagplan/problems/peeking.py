@@ -86,7 +86,9 @@ def _disguises(bench: Bench, spans: Spans, step: int, rng: np.random.Generator) 
     number = spans.series[0]
     positions = bench.history.positions[number]
     row = spans.first[0] + step
-    end = (row if outline.continuing else spans.first[0]) + outline.steps
+    end = spans.first[0] + outline.steps
+    if outline.continuing:
+        end = np.searchsorted(positions, positions[row] + outline.steps)
     secrets = dict.fromkeys(outline.hidden, (0, "anywhere"))
     secrets |= dict.fromkeys(outline.past, (row, "in its own row or later"))
     secrets |= dict.fromkeys(outline.current, (row + 1, "in later rows"))

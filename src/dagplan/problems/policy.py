@@ -32,6 +32,7 @@ from dagplan.problems.unrolling import Unrolled, unroll
 
 NO_DAGS = "This model decides a Problem, so it plans on no DAG. Give it a ProblemDataModule, or --data.task."
 WORST_PLAN = -250.0  # typical wrong turns: the lookahead's values are cut off here, so that they stay finite
+FEW_STATES = 8
 BARRIER = 0.3  # keeps every action alive, where no plan does
 PRIOR_DECISIONS = 140.0  # With this many to learn from, a correction of one logit costs one typical wrong turn.
 
@@ -174,7 +175,20 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
             guess, correction = self.network.terms(state, context[now.decision], plan)
             return array(guess + correction.float())
 
-        return score
+        if lookahead is None or outlook is None or not context.is_cpu:
+            return score
+        contexts = array(context.float())
+        fields = self.fitted.outline.fields
+
+        def score_few(now: Moment) -> np.ndarray:
+            """A long run has one state a step, and torch's overhead would be much of its time."""
+            if len(now.mask) > FEW_STATES:
+                return score(now)
+            plan = self._shortfalls(lookahead.action_values(outlook, now.state, now.mask, now.decision))
+            state = stacked(now.state, fields, len(now.mask))
+            return replay(_planned_logits, self.network, state, contexts[now.decision], plan.astype(np.float32))
+
+        return score_few
 
     def _plan(
         self, lookahead: Lookahead | None, outlook: Outlook | None, state: State, mask: np.ndarray, decision: np.ndarray
@@ -182,10 +196,12 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
         """[N, A] how far each action is below the lookahead's best, in typical wrong turns."""
         if lookahead is None or outlook is None:
             return None
-        values = np.maximum(lookahead.action_values(outlook, state, mask, decision), -1e300)
-        return self.tensor(
-            np.maximum(values - values.max(axis=1, keepdims=True), WORST_PLAN * self.reward_scale) / self.reward_scale
-        )
+        return self.tensor(self._shortfalls(lookahead.action_values(outlook, state, mask, decision)))
+
+    def _shortfalls(self, values: np.ndarray) -> np.ndarray:
+        scale = self.reward_scale
+        values = np.maximum(values, -1e300)
+        return np.maximum(values - values.max(axis=1, keepdims=True), WORST_PLAN * scale) / scale
 
     def layered(self, graphs: Packed, task: Any) -> Layered:
         bench = task.bench(self.spec)
@@ -229,6 +245,11 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
             return score(now._replace(decision=now.step * len(episodes) + now.episode))
 
         return {"reward": float(run(bench.simulator, episodes, lambda seen: in_the_whole_batch).total.mean())}
+
+
+def _planned_logits(network: ActionNetwork, state: Any, context: Any, plan: Any) -> Any:
+    guess, correction = network.terms(state, context, plan)
+    return guess + correction
 
 
 def _logits(network: ActionNetwork, state: Tensor, step: Tensor, recent: Tensor, ahead: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from dagplan.problems.episodes import Episodes, Seen
 from dagplan.problems.simulator import Simulator, State, take
 
 BLOCK_CELLS = 1_000_000  # values of the series that are laid out as windows at one time
+LOWEST = np.finfo(np.float64).min
 
 
 class Moment(NamedTuple):
@@ -55,22 +56,24 @@ def run(simulator: Simulator, episodes: Episodes, player: Player) -> Runs:
     runs = Runs(np.zeros(shape, dtype=np.int64), np.zeros(shape), {name: np.zeros(shape) for name in episodes.start})
     episode = np.arange(len(episodes))
     state = take(episodes.start, episode)
+    going: np.ndarray | slice = slice(None)  # the same episodes, as the quickest index
     ends = set(episodes.length.tolist())
     block = block_steps(episodes)
     for step in range(episodes.longest):
         if step in ends:
-            going = np.flatnonzero(episodes.length[episode] > step)
-            state = take(state, going)
-            episode = episode[going]
+            kept = np.flatnonzero(episodes.length[episode] > step)
+            state = take(state, kept)
+            episode = episode[kept]
+            going = episode
         if step % block == 0:
             score = player(episodes.seen(step, min(step + block, episodes.longest)))
         mask = simulator.allowed(state, len(episode))
         decision = step % block * len(episodes) + episode
         action = best_allowed(score(Moment(simulator.visible(state), mask, decision, episode, step)), mask)
-        state, runs.reward[episode, step] = simulator.step(state, action, episodes.row(episode, step))
-        runs.action[episode, step] = action
+        state, runs.reward[going, step] = simulator.step(state, action, episodes.row(episode, step))
+        runs.action[going, step] = action
         for name, values in runs.state.items():
-            values[episode, step] = state[name]
+            values[going, step] = state[name]
         # Two fields may be one array, which a `step` that works in place would change twice.
         state = {name: values.copy() for name, values in state.items()}
     for name, values in runs.state.items():
@@ -84,7 +87,7 @@ def best_allowed(scores: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """[N] the first of the best actions. One that is scored -inf is still taken before one that is not allowed."""
     if np.isnan(scores).any():
         raise InputError("A policy's scores are not numbers: its inputs are extreme, or its training has diverged.")
-    return np.where(mask, np.maximum(scores, np.finfo(scores.dtype).min), -np.inf).argmax(axis=1)
+    return np.where(mask, np.maximum(scores, LOWEST), -np.inf).argmax(axis=1)
 
 
 def following(actions: np.ndarray, count: int) -> Player:
