@@ -79,7 +79,7 @@ def export_model(
             (staged / ONNX).write_bytes(contents)
             card["onnx"] = {"file": ONNX, "sha256": hashlib.sha256(contents).hexdigest()} | description
         card["scores"] = scores(staged, data)
-        card["check"] = _check(staged, settings, sample)
+        card["check"] = _check(staged, header["data"] | {"path": settings.get("path")}, sample)
         (staged / CARD).write_text(json.dumps(card, indent=2, allow_nan=False) + "\n")
         if home.exists():  # Other files that the user keeps there stay.
             (home / ONNX).unlink(missing_ok=True)  # It would be the old model's.
