@@ -22,9 +22,10 @@ ON_GRAPHS = [name for name in NAMES if CARDS[name]["task"] != "streaming"]
 def data_for(name):
     """A few graphs like those of the card's check."""
     options = CARDS[name]["recipe"]["data"] | CARDS[name]["check"]["data"]
-    if "path" in options:
+    if "path" in options and name in ON_GRAPHS:
         options["path"] = ZOO / name / options["path"]
     else:
+        options.pop("path", None)  # The sample of a streaming model is a single trace.
         options |= {"test_graphs": 2, "split": "test"}
     if options.get("task") == "trading":
         options["window"] = 100
