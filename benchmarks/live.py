@@ -76,7 +76,7 @@ def bias(pairs: np.ndarray) -> str:
 
 def on_streaming(model: dagplan.Method, data: dagplan.TaskDataModule, watch: Stopwatch, onnx_watch: Stopwatch) -> None:
     """Play every test trace. `next_action` and ONNX Runtime must both choose as `predict` does."""
-    trainer = L.Trainer(accelerator="cpu", logger=False, enable_progress_bar=False)
+    trainer = L.Trainer(accelerator="cpu", logger=False, enable_checkpointing=False, enable_progress_bar=False)
     schedules = pa.concat_tables(trainer.predict(model, data)).to_pandas().groupby("graph")["action"]
     with tempfile.TemporaryDirectory() as folder:
         card = model.to_onnx(Path(folder, "model.onnx"))

@@ -1,5 +1,6 @@
 """Deciding from one node's view alone: the next edge, and the alternatives to a whole path."""
 
+import math
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from dagplan.core.errors import InputError, listing
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Ranked
 from dagplan.core.ranking import top_paths
-from dagplan.core.recurrences import below_best, softmax
+from dagplan.core.recurrences import below_best
 from dagplan.core.sight import Sight
 from dagplan.graph.attributes import array
 from dagplan.graph.places import Places
@@ -63,7 +64,7 @@ def next_edge(
     # Nothing that is out of view is read. A zero there is quicker than a gap, which would be filled in.
     visible = _visible(policy, places.graph, np.array([here]), check_units, number=0.0)
     every_score, expected = policy.consider(visible, here)
-    scores = every_score[first:last].astype(np.float64)
+    scores = every_score[first:last]
     check_scores(scores, visible)
     best = first + int(scores.argmax())
 
@@ -74,7 +75,7 @@ def next_edge(
     return EdgeDecision(
         edge=rows[best - first],
         node=places.id(int(visible.target[best])),
-        probabilities=dict(zip(choices, shares(scores), strict=True)),
+        probabilities=dict(zip(choices, shares(scores.tolist()), strict=True)),
         expected_reward=None if expected is None else float(expected[best]) * policy.reward_scale,
     )
 
@@ -89,9 +90,12 @@ def alternatives(policy: "Policy", graphs: Packed, top: int, check_units: bool) 
     return top_paths(graphs, below_best(graphs.topology.offsets, scores).clip(RULED_OUT), top)
 
 
-def shares(scores: np.ndarray) -> list[float]:
-    """The softmax of one decision's scores."""
-    return softmax(np.array([0, len(scores)]), scores).tolist()
+def shares(scores: list[float]) -> list[float]:
+    """The softmax of one decision's scores, which are too few for arrays to pay. If all are -inf, it is uniform."""
+    best = max(scores)
+    odds = [1.0 if score == best else math.exp(score - best) for score in scores]
+    total = sum(odds)
+    return [each / total for each in odds]
 
 
 def check_scores(scores: np.ndarray, graphs: Packed) -> None:

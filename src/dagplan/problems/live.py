@@ -1,5 +1,6 @@
 """One decision in a problem, from a state and the rows around it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -14,7 +15,6 @@ from dagplan.problems.episodes import Seen
 from dagplan.problems.fitted import Fitted
 from dagplan.problems.live_rows import seen_at
 from dagplan.problems.problem import Problem
-from dagplan.problems.running import best_allowed
 from dagplan.problems.simulator import Simulator
 
 if TYPE_CHECKING:
@@ -57,18 +57,20 @@ def next_action(
         fields = {name: np.array(state[name]).reshape(1) for name in outline.fields}
     mask = simulator.allowed(fields, 1)
     scores, to_go = policy.weigh(simulator, fields, values[None], mask, seen)
-    best = int(best_allowed(scores, mask)[0])
+    allowed = mask[0].nonzero()[0].tolist()
+    odds = shares(scores[0].take(allowed).tolist())
+    if math.isnan(odds[0]):
+        raise InputError("The policy's scores are not numbers: its inputs are extreme, or its training has diverged.")
+    best = allowed[odds.index(max(odds))]
 
     labels = outline.action_names or outline.actions
-    allowed = mask[0].nonzero()[0]
-    odds = shares(scores[0, allowed].astype(np.float64))
     expected = None
     if to_go is not None and not outline.continuing and np.isfinite(to_go[0, best]):
         expected = float(to_go[0, best])
     return ActionDecision(
         action=labels[best],
         number=outline.actions[best],
-        probabilities={labels[action]: share for action, share in zip(allowed.tolist(), odds, strict=True)},
+        probabilities={labels[action]: share for action, share in zip(allowed, odds, strict=True)},
         expected_reward=expected,
     )
 
