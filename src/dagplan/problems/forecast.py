@@ -199,7 +199,7 @@ def _regress(inputs: Inputs, truth: np.ndarray, usable: np.ndarray) -> np.ndarra
     step, episode = np.divmod(np.arange(len(usable)), len(truth))
     within = usable[:, None] & (step[:, None] + np.arange(steps) < steps)
     rng = np.random.default_rng(0)
-    coefficients = []
+    coefficients: list[np.ndarray] = []
     for members in pooling(steps).T:
         pairs = np.flatnonzero(within & (members > 0))
         if not len(pairs):  # No usable decision looks this far ahead.
