@@ -108,8 +108,6 @@ def test_the_first_releases_import_paths_stay(path):
 
 
 def test_the_serving_examples_decide():
-    if "oass-streaming" not in dagplan.list_pretrained():
-        pytest.skip("the zoo has no streaming model")
     names = run_examples("docs/serving.md")
     assert names["route"] == names["model"].plan(names["trip"])[0].nodes[1:]
     assert [path.rank for path in names["routes"]] == [1, 2, 3]

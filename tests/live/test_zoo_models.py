@@ -110,16 +110,16 @@ def test_a_policy_that_plans_is_not_exported_as_onnx(name, capsys):
 
 def test_onnx_runtime_makes_the_streaming_models_choices_on_every_test_trace():
     onnxruntime = pytest.importorskip("onnxruntime")
-    if "oass-streaming" not in NAMES:
-        pytest.skip("the zoo has no streaming model")
     assert main(["export", "oass-streaming", "player", "--onnx"]) == 0
-    card = read_card(Path("checkpoints/player"))["onnx"]
+    whole = read_card(Path("checkpoints/player"))
+    card = whole.pop("onnx")
+    assert whole == CARDS["oass-streaming"] | {"name": "player"}
     session = onnxruntime.InferenceSession(f"checkpoints/player/{card['file']}")
     assert json.loads(session.get_modelmeta().custom_metadata_map["dagplan"])["inputs"] == card["inputs"]
     assert str(Path(dagplan.__file__).parent).encode() not in Path("checkpoints/player/model.onnx").read_bytes()
 
     data = dagplan.TaskDataModule("streaming", split="test")
-    rows = predicted(dagplan.load_pretrained("oass-streaming"), data)
+    rows = predicted(dagplan.load_pretrained("checkpoints/player"), data)
     problem = data.task.problem()
     traces = [series for series in data.task.series if series.split == "test"]
     timeline = dagplan.Timeline.of([one.seconds for one in traces], [one.columns for one in traces])

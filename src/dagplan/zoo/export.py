@@ -13,7 +13,7 @@ from typing import Any
 
 import lightning as L
 
-from dagplan.core.catalogue import CARD, MODEL, find_checkpoint
+from dagplan.core.catalogue import CARD, MODEL, find_checkpoint, read_card
 from dagplan.core.errors import InputError
 from dagplan.core.files import PACKAGE
 from dagplan.core.schema import LEVELS
@@ -59,27 +59,19 @@ def export_model(
     source = find_checkpoint(checkpoint)
     home = Path(folder, name).expanduser()
     _check_home(home, name, replace)
-    saved = read_checkpoint(source)
-    header = saved["dagplan"]
-    settings = header["data"]
     exported = _as_onnx(source) if onnx else None
-    if not isinstance(data, DataModule):
-        data = data_module(settings if data is None else settings | {"path": data})
-    card = _describe(name, source, saved, credit, data.task.path_options)
-    header["data"] = card["recipe"]["data"]
-    header.pop("setup", None)
 
     home.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home.parent, prefix=".export-") as scratch:
         staged = Path(scratch, name)
-        write_checkpoint({key: saved[key] for key in KEPT}, staged / MODEL)
-        card["sha256"] = hashlib.sha256((staged / MODEL).read_bytes()).hexdigest()
+        if onnx and data is None and sample is None and source.name == MODEL and source.with_name(CARD).is_file():
+            card = _copy(source.parent, staged, credit)
+        else:
+            card = _stage(source, staged, data, credit, sample)
         if exported is not None:
             contents, description = exported
             (staged / ONNX).write_bytes(contents)
             card["onnx"] = {"file": ONNX, "sha256": hashlib.sha256(contents).hexdigest()} | description
-        card["scores"] = scores(staged, data)
-        card["check"] = _check(staged, header["data"] | {"path": settings.get("path")}, sample)
         (staged / CARD).write_text(json.dumps(card, indent=2, allow_nan=False) + "\n")
         if home.exists():  # Other files that the user keeps there stay.
             (home / ONNX).unlink(missing_ok=True)  # It would be the old model's.
@@ -88,6 +80,35 @@ def export_model(
         else:
             staged.rename(home)
     return home
+
+
+def _stage(
+    source: Path, staged: Path, data: DataModule | PathLike | None, credit: str | None, sample: PathLike | None
+) -> dict[str, Any]:
+    """Write the slim model into `staged`, score it, and return its card."""
+    saved = read_checkpoint(source)
+    header = saved["dagplan"]
+    settings = header["data"]
+    if not isinstance(data, DataModule):
+        data = data_module(settings if data is None else settings | {"path": data})
+    card = _describe(staged.name, source, saved, credit, data.task.path_options)
+    header["data"] = card["recipe"]["data"]
+    header.pop("setup", None)
+    write_checkpoint({key: saved[key] for key in KEPT}, staged / MODEL)
+    card["sha256"] = hashlib.sha256((staged / MODEL).read_bytes()).hexdigest()
+    card["scores"] = scores(staged, data)
+    card["check"] = _check(staged, header["data"] | {"path": settings.get("path")}, sample)
+    return card
+
+
+def _copy(exported: Path, staged: Path, credit: str | None) -> dict[str, Any]:
+    """A model that was exported before no longer knows where its data is, so it keeps its scores and its credit."""
+    staged.mkdir()
+    for file in [exported / MODEL, *exported.glob("sample*")]:
+        if file.is_file():
+            shutil.copyfile(file, staged / file.name)
+    card = read_card(exported)
+    return card | {"name": staged.name, "credit": credit or card.get("credit")}
 
 
 def _as_onnx(checkpoint: Path) -> tuple[bytes, dict[str, Any]]:
