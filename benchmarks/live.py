@@ -135,7 +135,7 @@ def main() -> None:
     origin = "generated" if options.traces is None else f"{options.traces.name}, test"
     rows += [[name, origin, *watch.cells(), *"----"] for name, watch in watches.items()]
     header = ["Model", "Data", "Decisions", "Median, ms", "99th percentile, ms"]
-    print(harness.table([*header, "Expected at the start", "Then paid or earned", "Bias there", "At all nodes"], rows))
+    print(harness.table([*header, "Expected at the start", "Then paid", "Bias there", "At all nodes"], rows))
 
 
 if __name__ == "__main__":
