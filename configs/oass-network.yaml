@@ -2,9 +2,6 @@
 data:
   task: network
   batch_size: 16
-model:
-  regression: 0.1
-  entropy: 0.02
 trainer:
-  max_steps: 1500
-  val_check_interval: 300
+  max_steps: 2000
+  val_check_interval: 500

@@ -90,7 +90,7 @@ def test_it_learns_what_the_rules_cannot_see_and_draws_maps(model):
     scores = json.loads(model.with_name("metrics.json").read_text())
     rules = scores["baseline_relative_regret"]
     assert list(rules) == ["free_flow", "usual", "latest", "replanning"]
-    assert scores["relative_regret"] < 0.8 * min(rules["free_flow"], rules["usual"], rules["latest"])
+    assert scores["relative_regret"] < 0.7 * min(rules.values())
     assert scores["observed_share"] > 0.99
     assert (model.parent / "plots/test_worst_1.png").stat().st_size > 10_000
 

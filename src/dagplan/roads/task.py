@@ -17,7 +17,8 @@ from dagplan.core.sources import Dataset, Graphs
 from dagplan.core.view import View
 from dagplan.evaluation.partial import with_coverage
 from dagplan.evaluation.report import Results
-from dagplan.roads.columns import COLUMNS
+from dagplan.graph.dag import DAG, to_dag
+from dagplan.roads.columns import CHANGE, COLUMNS, USUAL
 from dagplan.roads.cut import Limits
 from dagplan.roads.generate import generate_city
 from dagplan.roads.graphs import LIVE, TripGraphs, routes_of, timely
@@ -212,15 +213,12 @@ class Network(BaseTask):
     def evaluate(self, policy: Chooser, graphs: Packed) -> Results:
         habits = self.loaded.habits
         trips = self.loaded.trips_of(graphs)
-        regression = policy.estimates(graphs)[:, -1] * policy.reward_scale
+        usual, change = (graphs.edge_features[:, graphs.schema.names.index(name)] for name in (USUAL, CHANGE))
+        estimates = {"model": policy.expected_rewards(graphs), "usual": -usual, "replanning": -(usual + change)}
         routes = {"model": routes_of(graphs, policy.choose(graphs))}
         routes |= simple_routes(habits, trips, self.live)
-        routes["replanning"] = routes_of(graphs, best_paths(graphs, regression))
+        routes["replanning"] = routes_of(graphs, best_paths(graphs, estimates["replanning"]))
         measures, routes["optimum"] = score_routes(habits, trips, graphs, routes)
-
-        names = [column.name for column in graphs.schema.edge]
-        estimates = {"model": policy.expected_rewards(graphs), "replanning": regression}
-        estimates["usual"] = -graphs.edge_features[:, names.index(COLUMNS[0].name)]
         measures = with_coverage(measures, graphs, estimates, habits.city.readings.scale)
 
         def own(trip: int) -> dict[str, Routes]:
@@ -254,6 +252,10 @@ class Network(BaseTask):
         routes = routes_of(graphs, paths)
         paid, delay = drive(city.readings.feed, routes, city.trips.time[trips])
         return routes_table(city, trips, routes, np.where(timely(delay), paid, np.nan))
+
+    def dag(self, graph: Packed) -> DAG:
+        """An edge's position is its link's row in the links table."""
+        return to_dag(graph.with_values(edge_row=self.loaded.city.links.row[graph.edge_row].astype(np.int32)))
 
     def route(self, graph: Packed, path: Any) -> list[str]:
         city = self.loaded.city
