@@ -4,4 +4,5 @@ data:
   batch_size: 16
 trainer:
   max_steps: 2000
-  val_check_interval: 500
+  # Regret on a few days of trips is too noisy to choose among checkpoints, so only the start and the end compete.
+  val_check_interval: 2000
