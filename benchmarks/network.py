@@ -125,7 +125,8 @@ def sparse(folder: Path, seeds: list[int]) -> dict[str, list[tuple[float, float]
                 shutil.copy(folder / name, few)
             kept = np.random.default_rng(seed).random(len(readings)) < 0.02
             pq.write_table(readings.filter(kept), Path(few, "readings.parquet"))
-            run = fitting.fit(CONFIG, f"--data.path={few}", "--data.live=false", f"--seed_everything={seed}")
+            options = ["--data.live=false", "--trainer.max_steps=50"]  # With no news, only the usual times are fitted.
+            run = fitting.fit(CONFIG, f"--data.path={few}", *options, f"--seed_everything={seed}")
             feed = read_city(few, Choices()).readings.feed
         scores = fitting.score("test", f"--pretrained={run.checkpoint}", f"--data.path={folder}")
         found["**OASS**"].append((scores["relative_regret"], run.seconds))

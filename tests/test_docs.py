@@ -115,6 +115,11 @@ def test_the_serving_examples_decide():
     assert names["bitrate"] == names["choice"].action
 
 
+def test_the_network_example_routes_every_trip():
+    names = run_examples("docs/networks.md")
+    assert names["routes"]["graph"].nunique() == names["best"]["graph"].nunique() == 300
+
+
 def test_the_maze_example_plays():
     assert run_examples("docs/vpn.md")["episodes"].scores.mean() > 9
 

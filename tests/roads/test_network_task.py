@@ -203,3 +203,11 @@ def test_vpn_learns_from_frames_in_minutes(frames):
     (scores,) = trainer().test(vpn, data, verbose=False)
     assert -10 < scores["test/baseline_usual"] < -1
     assert scores["test/regret"] < 0.7 * (scores["test/optimum"] - scores["test/baseline_usual"])
+
+
+def test_the_zoos_model_serves_a_city_that_it_has_not_seen_and_fine_tunes_to_it(folder, no_drawings, capsys):
+    write_city(generate_city(seed=77, side=5, days=10, trips=2500, step=300), "other")
+    scores = metrics("test", "--pretrained=oass-network", "--data.path=other")
+    assert scores["relative_regret"] < min(scores["baseline_relative_regret"][rule] for rule in ("usual", "latest"))
+    run("fit", "--pretrained=oass-network", f"--data.path={folder}", "--trainer.max_steps=3", "--logger=none")
+    assert "added, at zero weight: latest: warning" in capsys.readouterr().out

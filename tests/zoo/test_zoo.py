@@ -15,7 +15,8 @@ from dagplan.cli.stated import CONFIGS
 from dagplan.core.catalogue import ZOO, read_card
 
 ROOT = Path(__file__).parents[2]
-NAMES = [f"oass-{task}" for task in ("battery", "execution", "grid", "la-trips", "routing", "streaming", "trading")]
+NAMES = [f"oass-{task}" for task in ("battery", "execution", "grid", "la-trips", "network", "routing")]
+NAMES += ["oass-streaming", "oass-trading"]
 NAMES += ["vpn-collect", "vpn-collect-stochastic", "vpn-routing"]
 RESCORE = """
 import json

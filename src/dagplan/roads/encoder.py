@@ -44,8 +44,13 @@ class Forecaster(nn.Module):
 
         rough = (seen.raw["edge", USUAL] + seen.raw["edge", CHANGE]) / seen.reward_scale
         correction = self.correction(state).squeeze(1).float()
+        # With no news of a link, its usual cost is the mean to expect. A network would only add noise to it.
+        news = (seen.raw["edge", "readings seen"] > 0) | bool(trip.shape[1])
+        correction = correction * news
         reward = -rough.float() * correction.clamp(-MOST_CORRECTION, MOST_CORRECTION).exp()
         temperature = self.log_temperature.exp()
         _, advantage = soft_plan(reward / temperature, seen.topology)
-        # The head adds a correction of its own to each link, which should grow with the link's cost.
-        return Encoding(state * (0.1 * reward.detach()[:, None]), advantage * temperature, reward[:, None])
+        # The head adds a correction of its own to each link, which should grow with the link's cost. It is kept
+        # small, since a few jams would otherwise teach it more than all the other trips.
+        size = 0.01 * reward.detach() * news
+        return Encoding(state * size[:, None], advantage * temperature, reward[:, None])
