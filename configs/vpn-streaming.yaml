@@ -8,4 +8,4 @@ model:
   gamma: 0.9
 trainer:
   max_steps: 600
-  val_check_interval: 200
+  val_check_interval: 600
