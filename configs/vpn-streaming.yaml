@@ -5,7 +5,7 @@ data:
   batch_size: 32
 model:
   training_depth: 1  # Acting on a one-step plan is many times cheaper. Validation and test plan at depth 3.
-  gamma: 0.9
+  gamma: 0.95
 trainer:
   max_steps: 600
   val_check_interval: 600

@@ -22,6 +22,8 @@ from dagplan.vpn.learning import Decisions, Experience, Outcome, decide, joined,
 from dagplan.vpn.planner import take
 from dagplan.vpn.policy import Actor, Architecture, SearchPolicy, Trajectories
 
+DISASTER = 4.0  # typical wrong turns
+
 
 class Latent(NamedTuple):
     """S abstract states."""
@@ -114,7 +116,7 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
             runs = run(bench.simulator, episodes, explorer)
 
         # Decisions are in the order of `Episodes.seen`: the first step of every episode, then the second.
-        reward = self.tensor(runs.reward.T.ravel() / self.reward_scale)
+        reward = self._learned_rewards(runs.reward.T.ravel())
         following = torch.arange(len(reward), device=reward.device) + len(episodes)
         following[-len(episodes) :] = -1
         experience = Experience(joined(explorer.decisions), reward, torch.ones_like(reward), following)
@@ -123,6 +125,10 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
         with torch.no_grad():
             second_try = self._second_try(bench.simulator, episodes, runs, experience, states.mask, actor.gamma)
         return Trajectories(states, experience, second_try, encoder_loss=self._mask_loss(states, experience))
+
+    def _learned_rewards(self, reward: np.ndarray) -> Tensor:
+        """In typical wrong turns, with disasters on a log scale: the Huber loss would never fit them as they are."""
+        return self.tensor(DISASTER * np.arcsinh(reward / (DISASTER * self.reward_scale)))
 
     def _second_try(
         self, simulator: Simulator, episodes: Episodes, runs: Runs, first: Experience, mask: Tensor, gamma: float
@@ -145,7 +151,7 @@ class LatentPolicy(ProblemPolicy, SearchPolicy):
             for state in (after, reached)
         )
         gain = (first.following >= 0) * gamma * (own - shared)
-        paid = self.tensor(reward / self.reward_scale)
+        paid = self._learned_rewards(reward)
         return first._replace(decisions=first.decisions._replace(action=action), reward=paid + gain)
 
     def _mask_loss(self, states: Latent, experience: Experience) -> Tensor:
