@@ -2,9 +2,7 @@
 data:
   task: network
   batch_size: 16
-model:
-  regression: 0.1
-  entropy: 0.02
 trainer:
-  max_steps: 1500
-  val_check_interval: 300
+  max_steps: 2000
+  # Regret on a few days of trips is too noisy to choose among checkpoints, so only the start and the end compete.
+  val_check_interval: 2000

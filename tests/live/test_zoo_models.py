@@ -22,9 +22,10 @@ ON_GRAPHS = [name for name in NAMES if CARDS[name]["task"] != "streaming"]
 def data_for(name):
     """A few graphs like those of the card's check."""
     options = CARDS[name]["recipe"]["data"] | CARDS[name]["check"]["data"]
-    if "path" in options:
+    if "path" in options and name in ON_GRAPHS:
         options["path"] = ZOO / name / options["path"]
     else:
+        options.pop("path", None)  # The sample of a streaming model is a single trace.
         options |= {"test_graphs": 2, "split": "test"}
     if options.get("task") == "trading":
         options["window"] = 100
@@ -109,16 +110,16 @@ def test_a_policy_that_plans_is_not_exported_as_onnx(name, capsys):
 
 def test_onnx_runtime_makes_the_streaming_models_choices_on_every_test_trace():
     onnxruntime = pytest.importorskip("onnxruntime")
-    if "oass-streaming" not in NAMES:
-        pytest.skip("the zoo has no streaming model")
     assert main(["export", "oass-streaming", "player", "--onnx"]) == 0
-    card = read_card(Path("checkpoints/player"))["onnx"]
+    whole = read_card(Path("checkpoints/player"))
+    card = whole.pop("onnx")
+    assert whole == CARDS["oass-streaming"] | {"name": "player"}
     session = onnxruntime.InferenceSession(f"checkpoints/player/{card['file']}")
     assert json.loads(session.get_modelmeta().custom_metadata_map["dagplan"])["inputs"] == card["inputs"]
     assert str(Path(dagplan.__file__).parent).encode() not in Path("checkpoints/player/model.onnx").read_bytes()
 
     data = dagplan.TaskDataModule("streaming", split="test")
-    rows = predicted(dagplan.load_pretrained("oass-streaming"), data)
+    rows = predicted(dagplan.load_pretrained("checkpoints/player"), data)
     problem = data.task.problem()
     traces = [series for series in data.task.series if series.split == "test"]
     timeline = dagplan.Timeline.of([one.seconds for one in traces], [one.columns for one in traces])

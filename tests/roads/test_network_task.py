@@ -90,7 +90,7 @@ def test_it_learns_what_the_rules_cannot_see_and_draws_maps(model):
     scores = json.loads(model.with_name("metrics.json").read_text())
     rules = scores["baseline_relative_regret"]
     assert list(rules) == ["free_flow", "usual", "latest", "replanning"]
-    assert scores["relative_regret"] < 0.8 * min(rules["free_flow"], rules["usual"], rules["latest"])
+    assert scores["relative_regret"] < 0.7 * min(rules.values())
     assert scores["observed_share"] > 0.99
     assert (model.parent / "plots/test_worst_1.png").stat().st_size > 10_000
 
@@ -203,3 +203,11 @@ def test_vpn_learns_from_frames_in_minutes(frames):
     (scores,) = trainer().test(vpn, data, verbose=False)
     assert -10 < scores["test/baseline_usual"] < -1
     assert scores["test/regret"] < 0.7 * (scores["test/optimum"] - scores["test/baseline_usual"])
+
+
+def test_the_zoos_model_serves_a_city_that_it_has_not_seen_and_fine_tunes_to_it(folder, no_drawings, capsys):
+    write_city(generate_city(seed=77, side=5, days=10, trips=2500, step=300), "other")
+    scores = metrics("test", "--pretrained=oass-network", "--data.path=other")
+    assert scores["relative_regret"] < min(scores["baseline_relative_regret"][rule] for rule in ("usual", "latest"))
+    run("fit", "--pretrained=oass-network", f"--data.path={folder}", "--trainer.max_steps=3", "--logger=none")
+    assert "added, at zero weight: latest: warning" in capsys.readouterr().out
