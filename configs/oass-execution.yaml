@@ -3,6 +3,7 @@ data:
   task: execution
   batch_size: 128
   train_graphs: 25600
+  val_graphs: 1024  # A window's reward is mostly luck, and best.ckpt must show a gain beyond it.
 model:
   width: 16
   learning_rate: 0.01

@@ -27,7 +27,8 @@ class Spoil(L.Callback):
 
     def on_train_batch_start(self, trainer, pl_module, batch, batch_idx):
         if trainer.global_step + 1 == self.step:
-            batch.edge_reward[0] = float("nan")
+            loss = pl_module.loss
+            pl_module.loss = lambda batch: loss(batch) * float("nan")
 
 
 class Record(L.Callback):

@@ -13,7 +13,6 @@ import dagplan
 from cities import tangle
 from dagplan.cli import main
 from dagplan.graph.places import Places
-from dagplan.roads.task import Network
 from samples import trainer, trips
 from stepping import walk
 
@@ -134,7 +133,7 @@ def test_a_trip_on_a_network_with_two_way_roads_goes_as_in_predict(method):
     model = method()
     trainer(1).fit(model, dagplan.TaskDataModule("network", side=4, days=5, trips=60))
     tables = tangle(0, junctions=12, links=18, trips=12)
-    tables["links"]["two_way"] = "dag" in vars(Network)
+    tables["links"]["two_way"] = True
     data = dagplan.TaskDataModule("network", path=tables)
     rows = pa.concat_tables(trainer().predict(model, data)).to_pandas().query("step > 0")
     decisions = [decision for dag in model.read(data) for decision in walk(model, dag)]

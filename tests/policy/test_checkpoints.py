@@ -151,7 +151,7 @@ def test_a_full_disk_is_named_and_the_old_file_kept(trips_run, monkeypatch):
 
 
 def test_onnx_is_refused_with_the_reason(trips_run):
-    with pytest.raises(dagplan.InputError, match="plans in compiled sweeps"):
+    with pytest.raises(dagplan.InputError, match="This policy plans"):
         dagplan.load_pretrained(trips_run / "best.ckpt").to_onnx("model.onnx")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -193,6 +194,13 @@ def test_a_fleets_log_is_scored_on_what_it_can_measure(folder, frames, no_drawin
     assert (scores["relative_regret"], scores["reward"], scores["scored_graphs"]) == (None, None, 0)
     assert scores["observed_share"] == pytest.approx(1 - 0.95**6, abs=0.05)
     assert 0 < scores["estimate_error"]["model"] < 100
+
+
+def test_trips_of_the_training_days_are_not_scored_as_test_trips(model, folder, frames, capsys):
+    shutil.copytree(folder, "earlier")
+    frames["trips"].assign(split="test").to_csv("earlier/trips.csv", index=False)
+    assert main(["test", f"--pretrained={model}", "--data.path=earlier"]) == 2
+    assert "before the model's training days end" in capsys.readouterr().err
 
 
 def test_vpn_learns_from_frames_in_minutes(frames):

@@ -38,6 +38,8 @@ def metrics(path):
 @pytest.mark.parametrize("config", sorted(path.stem for path in CONFIGS.glob("vpn*.yaml")))
 def test_a_config_trains_and_tests_again(config, trips_file):
     data = [f"--data.path={trips_file}", "--data.horizon=1"] if config == "vpn" else FEW
+    if config == "vpn-network":
+        data = ["--data.side=4", "--data.days=7", "--data.trips=60"]
     run("fit", f"--config={config}", *data, *SHORT, "--run_dir=run")
     run("test", "--pretrained=run/best.ckpt", "--out=again.json")
     assert metrics("again.json") == metrics("run/metrics.json")

@@ -70,7 +70,7 @@ def _logger(name: str, folder: RunFolder) -> Logger | bool:
         os.environ.setdefault("WANDB_SILENT", "true")
     return WandbLogger(
         name=folder.path.name,
-        save_dir=folder.path,
+        save_dir=folder.path.absolute(),  # W&B writes from a process that keeps its first working folder.
         project=os.environ.get("WANDB_PROJECT", "dagplan"),
         mode=mode,
         id=folder.id if mode == "online" else None,

@@ -133,6 +133,8 @@ def _keep_filler(old: Reader, new: Reader, matcher: Matcher) -> None:
     weight = torch.from_numpy(old.filler.weight.values)
     new.filler.weight.values[:, :count] = matcher.carried(weight, 0, old.context, new.context).numpy()
     new.siblings.correlation.values[:count] = old.siblings.correlation.values
+    if len(new.siblings.correlation.values):  # These also say how far a lone reading is trusted.
+        new.scaler.flagged.values[:count] = old.scaler.flagged.values
     precision = new.filler.precision.values
     if len(precision):
         precision[:count] = 0

@@ -14,6 +14,7 @@ from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, best_paths
 from dagplan.core.schema import SPLITS, Column, Schema
 from dagplan.core.sources import Dataset, Graphs
+from dagplan.core.spec import Spec
 from dagplan.core.view import View
 from dagplan.evaluation.partial import with_coverage
 from dagplan.evaluation.report import Results
@@ -204,6 +205,17 @@ class Network(BaseTask):
             if part.columns:
                 lines.append(f"  {kind} features: {listing([column.name for column in part.columns])}")
         return lines
+
+    def check_held_out(self, graphs: Graphs, split: str, model: Spec) -> None:
+        if self.loaded.habits.recipes:  # The usual costs are not the model's own.
+            return
+        trips = self.loaded.city.trips
+        early = np.sum(trips.time[trips.split == SPLITS.index(split)] < model.memory["until"][0])
+        if early:
+            raise InputError(
+                f"{early:,} trips of the {split} split depart before the model's training days end, so it has seen "
+                "their costs. Give later trips, or score every trip all the same with --data.split all."
+            )
 
     def own_columns(self, schema: Schema) -> list[str]:
         return [column.name for column in COLUMNS]
