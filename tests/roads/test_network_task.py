@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
