@@ -46,7 +46,7 @@ def test_two_processes_train_score_and_predict_as_one_does():
     frame.assign(split=splits[frame["graph"].str[1:].astype(int)]).to_csv("trips.csv", index=False)
     options = "fit --data.path=trips.csv --data.horizon=1 --data.batch_size=8 --trainer.max_epochs=2"
     options = [*options.split(), "--trainer.val_check_interval=5"]
-    out = in_two(*options, "--run_dir=two", "--data.num_workers=1", callback("Record"))
+    out = in_two(*options, "--run_dir=two", callback("Record"))
     assert out.count("optimum") == len(list(Path("two/wandb").glob("offline-run-*"))) == 1
 
     seen = [np.loadtxt(f"seen-{rank}.txt") for rank in range(2)]

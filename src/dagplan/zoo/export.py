@@ -97,7 +97,10 @@ def _stage(
     write_checkpoint({key: saved[key] for key in KEPT}, staged / MODEL)
     card["sha256"] = hashlib.sha256((staged / MODEL).read_bytes()).hexdigest()
     card["scores"] = scores(staged, data)
-    card["check"] = _check(staged, header["data"] | {"path": settings.get("path")}, sample)
+    kept = header["data"]
+    if "path" in settings:
+        kept = kept | {"path": settings["path"]}
+    card["check"] = _check(staged, kept, sample)
     return card
 
 
