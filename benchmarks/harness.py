@@ -9,9 +9,9 @@ import shutil
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import platformdirs
 from peers import exchange
@@ -62,6 +62,31 @@ def process_seconds(*command: object) -> float:
     subprocess.run(list(map(str, command)), env=os.environ | ONE_THREAD, check=True, capture_output=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+class Rounds(NamedTuple):
+    """Times of several sides that took turns, so that a drift in the machine's speed reaches them all."""
+
+    seconds: dict[str, list[float]]  # by side, one for each round
+
+    def median(self, side: str) -> float:
+        return statistics.median(self.seconds[side])
+
+    def ratio(self, slower: str, faster: str, style: str = ".1f") -> str:
+        """The median of the rounds' own ratios, with their range."""
+        ratios = [a / b for a, b in zip(self.seconds[slower], self.seconds[faster], strict=True)]
+        return f"{statistics.median(ratios):{style}} ({min(ratios):{style}} to {max(ratios):{style}})"
+
+
+def paired(sides: Mapping[str, Callable[[], float]], rounds: int = 5) -> Rounds:
+    """Each side returns its own time. Every other round runs them in the opposite order."""
+    seconds: dict[str, list[float]] = {side: [] for side in sides}
+    order = list(sides)
+    for _ in range(rounds):
+        for side in order:
+            seconds[side].append(sides[side]())
+        order.reverse()
+    return Rounds(seconds)
 
 
 def spread(values: Iterable[float], style: str = ".2f") -> str:
