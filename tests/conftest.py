@@ -5,6 +5,9 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+# Triton reads this as it is imported, which Lightning's imports bring about.
+os.environ["TRITON_INTERPRET"] = "0" if torch.cuda.is_available() else "1"
+
 from dagplan.cli import main
 from samples import trips
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from dagplan.roads.solve import solve_network as solve_network
     from dagplan.sweeps import expected_values as expected_values
     from dagplan.sweeps import optimal_values as optimal_values
+    from dagplan.sweeps import use_gpu_kernels as use_gpu_kernels
     from dagplan.tasks import register_task as register_task
     from dagplan.tasks.base import Task as Task
     from dagplan.training.method import Method as Method
@@ -72,6 +73,7 @@ _HOMES = {
     "register_task": "tasks",
     "solve": "graph.solve",
     "solve_network": "roads.solve",
+    "use_gpu_kernels": "sweeps",
 }
 __all__ = list(_HOMES)
 

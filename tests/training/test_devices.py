@@ -9,7 +9,7 @@ from torch_geometric.data import Batch
 
 import dagplan
 from dagplan.graph.dag import to_packed
-from dagplan.sweeps import soft_plan, soft_replan
+from dagplan.sweeps import cpu, soft_plan, soft_replan
 from dagplan.sweeps.backend import BACKENDS
 from samples import trainer, trips
 
@@ -39,11 +39,7 @@ def test_values_and_gradients_on_a_gpu_are_those_on_the_cpu():
 
 def test_no_float64_tensor_is_made_on_the_device(monkeypatch):
     """Apple's MPS has none. The meta device stands in for it: it holds no values, so zeros are read back from it."""
-    read_back = torch.Tensor.numpy
     made = set()
-
-    def numpy(tensor, force=False):
-        return read_back(torch.zeros_like(tensor, device="cpu") if tensor.is_meta else tensor, force=force)
 
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
@@ -52,14 +48,14 @@ def test_no_float64_tensor_is_made_on_the_device(monkeypatch):
                 made.add(result.dtype)
             return result
 
-    monkeypatch.setattr(torch.Tensor, "numpy", numpy)
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda tensor: torch.zeros_like(tensor, device="cpu"))
     with Watch():
         assert all(each.is_meta for each in everything(torch.empty(100, device="meta")))
     assert made == {torch.float32}
 
 
 def test_the_device_picks_the_back_end(monkeypatch):
-    monkeypatch.setitem(BACKENDS, "meta", SimpleNamespace(oass_loss=lambda *arguments: "on meta"))
+    monkeypatch.setitem(BACKENDS, "meta", SimpleNamespace(read=cpu.read, oass_loss=lambda *arguments: "on meta"))
     dag = dagplan.DAG([[0, 0], [1, 1]], edge_reward=[1, 3])
     assert dagplan.oass_loss(torch.zeros(2, device="meta"), dag) == "on meta"
     assert dagplan.oass_loss(torch.zeros(2), dag, baseline="zero") == -2

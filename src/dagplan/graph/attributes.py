@@ -11,6 +11,7 @@ from dagplan.core.build import RawGraphs, check_size
 from dagplan.core.conform import union
 from dagplan.core.errors import InputError, check_choice
 from dagplan.core.schema import Column, Schema, Sense
+from dagplan.graph.moving import on_cpu
 
 FEATURES = {"edge": "edge_attr", "node": "x", "graph": "graph_attr"}
 ATTRIBUTES = (
@@ -27,6 +28,8 @@ def array(values: Any) -> np.ndarray:
     """A tensor on any device, or anything else that numpy reads, as an array."""
     if not isinstance(values, torch.Tensor):
         return np.asarray(values)
+    if not values.is_cpu:
+        values = on_cpu(values)
     if values.dtype is torch.bfloat16:  # numpy has no such type
         values = values.float()
     if values.is_cpu and not values.requires_grad:  # `force` would take twice as long.

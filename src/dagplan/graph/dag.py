@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from dagplan.core.build import pack
@@ -19,11 +20,13 @@ from dagplan.graph.attributes import array, as_list, raw_graphs
 from dagplan.graph.cells import Survey
 from dagplan.graph.changes import RESHAPED, current_features, fingerprints, has_shape
 from dagplan.graph.from_networkx import check_not_merged, read_network
+from dagplan.graph.moving import move
 from dagplan.graph.pyg_batch import batch_of
 
 # The arrays that a DAG and `Packed` hold under one name, with the level that each has a row for.
 SHARED = {"edge_reward": "edge", "edge_row": "edge", "node_reward": "node", "node_row": "node", "node_step": "node"}
 FEATURES = {"edge": "edge_attr", "node": "x", "graph": "graph_attr", "step": "series"}
+STAYING = ("schema", "name", "node_name", "fingerprint", *(f"{key}_exact" for key in FEATURES.values()))  # on the CPU
 
 
 class DAG(Data):
@@ -89,6 +92,20 @@ class DAG(Data):
             setattr(dag, key, value)
         return dag
 
+    def to(self, device: Any, *keys: str, non_blocking: bool = False) -> "DAG":
+        """Move it in place, as PyG does. The CPU keeps its copy, so that the graphs are never read back.
+
+        The `*_exact` features, which no network reads, do not move. On a device with no float64, such as Apple's, the
+        rewards become float32.
+        """
+        if isinstance(device, torch.dtype):
+            return super().to(device, *keys)
+        device = torch.device(device)
+        if not keys:
+            staying = () if device.type == "cpu" else STAYING
+            keys = tuple(key for key in self.to_dict() if key not in staying)
+        return self.apply(lambda values: move(values, device), *keys)
+
     def __inc__(self, key: str, value: Any, *args: Any, **kwargs: Any) -> Any:
         return self.num_nodes if key == "edge_index" else 0
 
@@ -144,7 +161,7 @@ def _arrays(graphs: Packed) -> Iterable[tuple[str, str, np.ndarray]]:
             yield f"{key}_exact", level, exact
 
 
-def _tensor(values: np.ndarray) -> torch.Tensor:
+def _tensor(values: np.ndarray) -> Tensor:
     if not (values.flags.c_contiguous and values.flags.writeable):
         values = values.copy()
     return torch.from_numpy(values)
@@ -175,13 +192,26 @@ def arrays_of(dag: DAG) -> Rewarded:
     """What the loss and the sweeps need of a DAG or a batch. It is much quicker than `to_packed`."""
     store = _attributes(dag)
     edge_index, node_ptr = _shape(store)
-    if _for_each_graph(store, "schema")[0].sense is None:
-        raise InputError("These graphs have no rewards or costs.")
     edge_reward = np.ascontiguousarray(array(store["edge_reward"]), dtype=np.float64)
     node_reward = np.ascontiguousarray(array(store["node_reward"]), dtype=np.float64)
-    if edge_reward.shape != edge_index.shape[1:] or node_reward.shape != (node_ptr[-1],):
-        raise InputError("edge_reward and node_reward must have one value for each edge and each node.")
+    _check_rewards(store, (edge_reward.shape, node_reward.shape), edge_index.shape[1], node_ptr[-1])
     return Rewarded(edge_index, node_ptr, edge_reward, node_reward)
+
+
+def rewards_of(dag: DAG, edges: int, nodes: int) -> tuple[Tensor, Tensor]:
+    """`edge_reward` and `node_reward`, checked for size, wherever they are."""
+    store = _attributes(dag)
+    edge_reward = torch.as_tensor(store["edge_reward"])
+    node_reward = torch.as_tensor(store["node_reward"])
+    _check_rewards(store, (edge_reward.shape, node_reward.shape), edges, nodes)
+    return edge_reward, node_reward
+
+
+def _check_rewards(store: Mapping[str, Any], shapes: tuple[Any, Any], edges: int, nodes: int) -> None:
+    if _for_each_graph(store, "schema")[0].sense is None:
+        raise InputError("These graphs have no rewards or costs.")
+    if shapes != ((edges,), (nodes,)):
+        raise InputError("edge_reward and node_reward must have one value for each edge and each node.")
 
 
 def to_packed(dag: DAG, *, names: bool = True, node_names: bool = True, features: bool = True) -> Packed:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from dagplan.core.coefficients import BASELINES, EXTRA_FUNCTIONS, Rule
 from dagplan.core.errors import check_choice, check_range
-from dagplan.graph.dag import DAG, arrays_of
+from dagplan.graph.dag import DAG
 from dagplan.sweeps.backend import backend_for
 from dagplan.sweeps.tensors import check_per_edge
 
@@ -37,9 +37,10 @@ def oass_loss(
         entropy: The weight of the entropy bonus, in the units of the rewards.
     """
     rule = _rule(gamma, baseline, extra_function, visit_weighting, entropy)
-    graphs = arrays_of(batch)
+    backend = backend_for(logits)
+    graphs = backend.read(batch, logits)
     check_per_edge("logits", logits, len(graphs.edge_reward))
-    return backend_for(logits).oass_loss(logits, graphs, rule)
+    return backend.oass_loss(logits, graphs, rule)
 
 
 @lru_cache(maxsize=8)

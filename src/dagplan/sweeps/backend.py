@@ -1,15 +1,37 @@
 """Which code runs a sweep. The tensor's device decides."""
 
+from importlib.util import find_spec
 from types import ModuleType
 
-from torch import Tensor
+import torch
 
+from dagplan.core.errors import InputError
 from dagplan.sweeps import cpu
 
-# By the type of device. A back end is a module with the five functions that `dagplan.sweeps.cpu` lists.
+# By the type of device. A back end is a module with the functions that `dagplan.sweeps.cpu` lists.
 BACKENDS: dict[str, ModuleType] = {"cpu": cpu}
 
 
-def backend_for(values: Tensor) -> ModuleType:
+def use_gpu_kernels(enabled: bool = True) -> None:
+    """From now on, sweep tensors that are on CUDA there, with the Triton kernels. It holds for this process.
+
+    They have been checked in Triton's interpreter and compiled, but never run on a GPU, so they are off by default.
+    """
+    if not enabled:
+        BACKENDS.pop("cuda", None)
+        return
+    if find_spec("triton") is None:
+        raise InputError("The GPU kernels need Triton, which comes with the CUDA builds of torch for Linux.")
+    from dagplan.sweeps import gpu
+
+    BACKENDS["cuda"] = gpu
+
+
+def backend_for(values: torch.Tensor) -> ModuleType:
     """A device with no back end of its own copies one number an edge to the CPU, and the result back."""
     return BACKENDS.get(values.device.type, cpu)
+
+
+def has_kernels(device: torch.device) -> bool:
+    """Whether the sweeps run on this device without the CPU kernels."""
+    return BACKENDS.get(device.type, cpu) is not cpu

@@ -12,13 +12,25 @@ from dagplan.core import recurrences, replan
 from dagplan.core.coefficients import Rule, loss_and_gradient
 from dagplan.core.recurrences import Topology
 from dagplan.graph.attributes import array
-from dagplan.graph.dag import Rewarded
+from dagplan.graph.dag import DAG, Rewarded, arrays_of
 from dagplan.sweeps.tensors import doubles, tensor_like
 
-__all__ = ["expectation", "oass_loss", "optimum", "soft_plan", "soft_replan"]
+__all__ = ["expectation", "oass_loss", "optimum", "read", "soft_plan", "soft_replan"]
 
 
-def optimum(reward: np.ndarray, topology: Topology, gamma: float, like: Tensor) -> Tensor:
+def read(batch: DAG, like: Tensor) -> Rewarded:
+    """The shape and the rewards, checked, as this back end's sweeps take them for tensors on the device of `like`."""
+    return arrays_of(batch)
+
+
+def _step_rewards(graphs: Rewarded) -> tuple[np.ndarray, Topology]:
+    """[E] r(u,v), which is the edge's reward plus its target's, and the shape."""
+    topology = Topology.of(graphs.edge_index, graphs.node_ptr)
+    return graphs.edge_reward + graphs.node_reward[topology.target], topology
+
+
+def optimum(graphs: Rewarded, gamma: float, like: Tensor) -> Tensor:
+    reward, topology = _step_rewards(graphs)
     value = recurrences.optimum(topology.offsets, topology.target, reward, gamma)
     return tensor_like(value, like)
 
@@ -27,7 +39,8 @@ class _Expectation(torch.autograd.Function):
     """dE/dpi(u,v) is q(u,v) times the gradient that flows down to u under the policy."""
 
     @staticmethod
-    def forward(ctx: Any, policy: Tensor, reward: np.ndarray, topology: Topology, gamma: float) -> Tensor:
+    def forward(ctx: Any, policy: Tensor, graphs: Rewarded, gamma: float) -> Tensor:
+        reward, topology = _step_rewards(graphs)
         ctx.topology = topology
         ctx.gamma = gamma
         ctx.policy = doubles(policy)
@@ -40,7 +53,7 @@ class _Expectation(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         offsets, target, _ = ctx.topology
         mass = recurrences.flow(offsets, target, ctx.policy, doubles(grad), ctx.gamma)
-        return tensor_like(mass.take(ctx.topology.source) * ctx.q, grad), None, None, None
+        return tensor_like(mass.take(ctx.topology.source) * ctx.q, grad), None, None
 
 
 def soft_advantages(reward: np.ndarray, topology: Topology) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -26,5 +26,12 @@ def doubles(values: Tensor) -> np.ndarray:
 
 def tensor_like(values: np.ndarray | Tensor, like: Tensor) -> Tensor:
     """On the device of `like`, and in its type or float32, whichever is wider."""
-    dtype = torch.promote_types(like.dtype, torch.float32)
-    return torch.as_tensor(values).to(dtype).to(like.device)
+    return torch.as_tensor(values).to(_wide_type(like)).to(like.device)
+
+
+def at_least_float32(values: Tensor) -> Tensor:
+    return values.to(_wide_type(values))
+
+
+def _wide_type(values: Tensor) -> torch.dtype:
+    return torch.promote_types(values.dtype, torch.float32)

@@ -1,0 +1,83 @@
+"""The shape of a batch as the GPU kernels take it. It is worked out on the CPU and moved once."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from dagplan.core.levels import sort_by_level
+from dagplan.core.recurrences import Topology
+from dagplan.graph.dag import DAG, arrays_of
+from dagplan.graph.moving import original, send
+
+_PLACED = WeakIdKeyDictionary()  # levels on a device, by a topology's `offsets` and by a moved batch's `edge_index`
+
+
+class Shape(NamedTuple):
+    """All int64."""
+
+    offsets: Tensor  # [N + 1]
+    source: Tensor  # [E]
+    target: Tensor  # [E]
+    roots: Tensor  # [G]
+    nodes: Tensor  # those with out-edges, by graph and then by level; see `dagplan.core.levels`
+    level_ptr: Tensor  # [L + 1] into `nodes`
+    graph_ptr: Tensor  # [G + 1] into the levels
+
+
+class Levels(NamedTuple):
+    shape: Shape
+    largest_graph: int  # its nodes
+    longest_edge: int  # the most that a target lies after its source
+
+    @staticmethod
+    def of(topology: Topology) -> "Levels":
+        """On the CPU."""
+        offsets, target, roots = topology
+        source = topology.source
+        arrays = (offsets, source, target, roots, *sort_by_level(offsets, target, roots))
+        return Levels(
+            shape=Shape(*(torch.from_numpy(values.copy()) for values in arrays)),
+            largest_graph=int(np.diff(roots, append=len(offsets) - 1).max()),
+            longest_edge=int((target - source).max(initial=0)),
+        )
+
+    @property
+    def node_count(self) -> int:
+        return len(self.shape.offsets) - 1
+
+    @property
+    def edge_count(self) -> int:
+        return len(self.shape.target)
+
+    def to(self, device: torch.device) -> "Levels":
+        return self._replace(shape=Shape(*(send(values, device) for values in self.shape)))
+
+
+def keep_levels(levels: Levels, topology: Topology, batch: DAG) -> None:
+    """Have the sweeps over this topology, and over the moved batch that has it, use these levels."""
+    _PLACED[topology.offsets] = levels
+    _PLACED[batch.edge_index] = levels
+
+
+def levels_of(topology: Topology, device: torch.device) -> Levels:
+    levels = _PLACED.get(topology.offsets)
+    if levels is None or levels.shape.target.device != device:
+        levels = Levels.of(topology).to(device)
+        _PLACED[topology.offsets] = levels
+    return levels
+
+
+def levels_of_batch(batch: DAG, device: torch.device) -> Levels:
+    """They are worked out once if `batch.to(device)` was called, and otherwise every time."""
+    edge_index = batch.edge_index
+    unchanged = original(edge_index) is not None and edge_index.device == device
+    if unchanged and edge_index in _PLACED:
+        return _PLACED[edge_index]
+    graphs = arrays_of(batch)
+    levels = Levels.of(Topology.of(graphs.edge_index, graphs.node_ptr)).to(device)
+    if unchanged:
+        _PLACED[edge_index] = levels
+    return levels
