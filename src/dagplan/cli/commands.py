@@ -23,6 +23,7 @@ from dagplan.core.errors import InputError
 from dagplan.core.files import atomic_path
 from dagplan.data.sample import thinned
 from dagplan.policy.checkpoint import read_checkpoint
+from dagplan.sweeps import use_gpu_kernels
 from dagplan.tables.write import check_output, check_table_name
 from dagplan.training.clock import is_dry_run
 from dagplan.training.folder import CONFIG, METRICS
@@ -52,6 +53,7 @@ class Command:
         seed = config["seed_everything"]
         if seed is not False:
             config.values["seed_everything"] = L.seed_everything(None if seed is True else seed, True, verbose=False)
+        use_gpu_kernels(config["gpu_kernels"])
         self.folder, self.resumed = choose_folder(config)
         self.data = config.data()
         self.model = config.model(read_checkpoint(self.resumed) if self.resumed else None)

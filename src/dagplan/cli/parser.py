@@ -55,6 +55,7 @@ class Parser:
         add("--top", type=int | None, help="For predict: up to so many paths a graph, ranked on what its start sees.")
         add("--logger", type=LoggerName, default="wandb", help="wandb is offline; wandb-online uploads.")
         add("--save_every_seconds", type=float, default=30.0, help="The longest wait between saves of last.ckpt.")
+        add("--gpu_kernels", type=bool, default=False, help="On CUDA, sweep with Triton. Never yet run on a GPU.")
         add("--data.task", type=str | None, help="A task or FILE.py:Name; give it with --help for its options.")
         parser.add_class_arguments(DataModule, "data", skip={"task"}, instantiate=False, as_group=False)
         parser.add_class_arguments(task, "data", instantiate=False, as_group=False)

@@ -29,6 +29,7 @@ RECIPE = (
 _SETUP = (
     "logger",
     "check_units",
+    "gpu_kernels",
     "data.num_workers",
     "data.split",
 )  # with the Trainer's options, what else a resumed run keeps
