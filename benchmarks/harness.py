@@ -72,10 +72,16 @@ class Rounds(NamedTuple):
     def median(self, side: str) -> float:
         return statistics.median(self.seconds[side])
 
+    def ratios(self, slower: str, faster: str) -> list[float]:
+        return [a / b for a, b in zip(self.seconds[slower], self.seconds[faster], strict=True)]
+
+    def median_ratio(self, slower: str, faster: str) -> float:
+        return statistics.median(self.ratios(slower, faster))
+
     def ratio(self, slower: str, faster: str, style: str = ".1f") -> str:
         """The median of the rounds' own ratios, with their range."""
-        ratios = [a / b for a, b in zip(self.seconds[slower], self.seconds[faster], strict=True)]
-        return f"{statistics.median(ratios):{style}} ({min(ratios):{style}} to {max(ratios):{style}})"
+        ratios = self.ratios(slower, faster)
+        return f"{self.median_ratio(slower, faster):{style}} ({min(ratios):{style}} to {max(ratios):{style}})"
 
 
 def paired(sides: Mapping[str, Callable[[], float]], rounds: int = 5) -> Rounds:
