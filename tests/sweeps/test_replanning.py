@@ -76,3 +76,33 @@ def test_predict_then_solve_is_least_squares_on_the_known_columns_then_dijkstra(
         graph = nx.from_pandas_edgelist(own, edge_attr=True, create_using=nx.DiGraph)
         costs.append(nx.path_weight(graph, nx.dijkstra_path(graph, "n0", f"n{len(graph) - 1}", "guess"), "cost"))
     np.testing.assert_allclose(-model.report.rewards["predict_then_solve"], costs)
+
+
+@pytest.mark.parametrize("size", [0.5, 300.0])
+def test_a_long_view_of_large_advantages_does_not_overflow(size):
+    """With the whole chain in view, an edge is worth its own advantage and the log-sum-exp of each later link."""
+    links = 400
+    source = torch.arange(links).repeat_interleave(2)
+    topology = to_packed(dagplan.DAG(torch.stack([source, source + 1]))).topology
+    generator = torch.Generator().manual_seed(0)
+    tiers = (size * (1 + torch.rand(3, 2 * links, generator=generator, dtype=torch.float64))).requires_grad_()
+    upstream = torch.randn(2 * links, generator=generator, dtype=torch.float64)
+
+    by_link = tiers[2].view(links, 2).logsumexp(1)
+    expected = tiers[2] + (by_link.sum() - by_link.cumsum(0))[source]
+    found = soft_replan(tiers, topology, links, 10**6)
+    torch.testing.assert_close(found, expected)
+    gradients = [torch.autograd.grad(values, tiers, upstream)[0] for values in (found, expected)]
+    torch.testing.assert_close(*gradients)
+
+
+def test_the_baselines_multiply_per_graph_features_with_known_columns():
+    data = dagplan.TaskDataModule("grid", size=3, train_graphs=200, val_graphs=0, test_graphs=0)
+    model = dagplan.OASS()
+    model.adapt(data)
+    graphs = data.training_sample()
+    # A product with each link's one-hot channel is a regression for each link.
+    features = np.column_stack([np.ones(len(graphs)), graphs.graph_features])
+    expected = features @ np.linalg.lstsq(features, graphs.reward.reshape(len(graphs), -1))[0]
+    found = model.policy.estimates(graphs)[:, 0] * model.policy.reward_scale
+    np.testing.assert_allclose(found, expected.ravel(), atol=1e-3)
