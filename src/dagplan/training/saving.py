@@ -4,7 +4,7 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -154,24 +154,21 @@ class RunCheckpoints(ModelCheckpoint):
     # Saving
 
     def _keep_if_best(self, trainer: L.Trainer, pl_module: Any, report: Report) -> None:
-        scores = {"reward": torch.from_numpy(report.rewards["model"])}
-        if pl_module.forecast_errors is not None:
-            scores["forecast"] = -torch.from_numpy(pl_module.forecast_errors)
-        if report.coverage is not None and not report.measured:
-            scores = {"estimates": -torch.from_numpy(report.coverage.errors["model"].astype(float))}
+        scores = _scores(pl_module, report)
         if trainer.global_step == 0:
-            self._start = None if pl_module.policy.starts_blind and not pl_module.familiar else scores
+            self._start = None if pl_module.policy.starts_blind and not pl_module.familiar else dict(scores)
         elif report.shortfall > self.best_regret or not self._beats_the_start(scores):
             return
         self.best_regret = report.shortfall
         self._save_best(trainer)
 
-    def _beats_the_start(self, scores: dict[str, torch.Tensor]) -> bool:
+    def _beats_the_start(self, scores: Iterable[tuple[str, torch.Tensor]]) -> bool:
         """By more than noise, in its rewards or in its forecasts. Once a checkpoint has, any better one has too."""
         if self._start is None or self.best_step > 0 or self.best_regret == math.inf:
             return True
-        for name, start in self._start.items():
-            if name not in scores or scores[name].shape != start.shape or beyond_noise((scores[name] - start).numpy()):
+        for name, values in scores:
+            start = self._start.get(name)
+            if start is None or values.shape != start.shape or beyond_noise((values - start).numpy()):
                 return True
         return False
 
@@ -199,3 +196,14 @@ class RunCheckpoints(ModelCheckpoint):
             self._saved_position = pl_module.clock.position
         if received:
             raise self._signals.stop(received)
+
+
+def _scores(pl_module: Any, report: Report) -> Iterator[tuple[str, torch.Tensor]]:
+    """[G] by name, where more is better. The forecasts take another pass, which is made only if they are asked for."""
+    if report.coverage is not None and not report.measured:
+        yield "estimates", -torch.from_numpy(report.coverage.errors["model"].astype(float))
+        return
+    yield "reward", torch.from_numpy(report.rewards["model"])
+    errors = pl_module.forecast_errors()
+    if errors is not None:
+        yield "forecast", -torch.from_numpy(errors)
