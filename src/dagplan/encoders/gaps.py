@@ -1,5 +1,7 @@
 """Filling a gap with what the rest of its row, and what is known around it, lead one to expect."""
 
+import math
+
 import numpy as np
 from torch import nn
 
@@ -8,6 +10,7 @@ from dagplan.encoders.scaling import Fitted
 
 MOST_ROWS = 50_000  # to fit on
 MOST_TOGETHER = 64  # columns that inform each other; the work for a row grows with the cube of its gaps
+MOST_CONTEXT = 2048  # channels that fill a lone column; of k columns, each takes the best 1 / sqrt(k) of as many
 ODD_SCORE = 10.0  # standard deviations; a larger score counts for no more in fitting
 RIDGE = 1.0
 
@@ -27,21 +30,27 @@ class GapFiller(nn.Module):
 
     def fit(self, context: np.ndarray, scores: np.ndarray, gaps: np.ndarray) -> None:
         """From `context` [rows, *], and `scores` and their `gaps` [rows, k]."""
-        context = context.astype(np.float64)
+        varying = np.flatnonzero(context.any(axis=0))
+        given = context[:, varying].astype(np.float64)
         scores = scores.astype(np.float64)
         # An odd value would move the line for all the others.
-        ordinary = (np.abs(context) < ODD_SCORE).all(axis=1)[:, None] & (np.abs(scores) < ODD_SCORE)
+        ordinary = (np.abs(given) < ODD_SCORE).all(axis=1)[:, None] & (np.abs(scores) < ODD_SCORE)
         usable = ordinary & ~gaps
-        gram = context.T @ context + RIDGE * np.eye(context.shape[1])
-        moments = context.T @ (scores * usable)
-        for k in range(scores.shape[1]):
-            left_out = context[~usable[:, k]]
-            self.weight.values[:, k] = np.linalg.solve(gram - left_out.T @ left_out, moments[:, k])
+        gram = given.T @ given + RIDGE * np.eye(len(varying))
+        moments = (scores * usable).T @ given
+        most = int(MOST_CONTEXT / math.sqrt(len(moments)))
+        self.weight.values[:] = 0
+        for k, (moment, own_rows) in enumerate(zip(moments, usable.T.copy(), strict=True)):
+            best = np.argsort(-(moment**2) / gram.diagonal())[:most]
+            left_out = given[np.ix_(~own_rows, best)]
+            square = gram[np.ix_(best, best)] - left_out.T @ left_out
+            self.weight.values[varying[best], k] = np.linalg.solve(square, moment[best])
         if len(self.precision.values):
             self.precision.values = _precision((scores - self.mean(context)) * usable, usable)
 
     def mean(self, context: np.ndarray) -> np.ndarray:
-        return context @ self.weight.values
+        used = np.flatnonzero(self.weight.values.any(axis=1))
+        return context.take(used, axis=1) @ self.weight.values[used]
 
     def forward(self, mean: np.ndarray, scores: np.ndarray, gaps: np.ndarray) -> np.ndarray:
         """`scores` [rows, k] with their gaps filled."""

@@ -1,5 +1,7 @@
 """Least-squares estimates of each edge's reward: the baselines' model, and where the lookahead starts."""
 
+import copy
+import math
 from collections.abc import Iterable
 from itertools import accumulate, chain, product
 
@@ -8,20 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from dagplan.core.outliers import usual_range
+from dagplan.encoders.design import Design
 from dagplan.encoders.observation import Layout, Observation
-from dagplan.encoders.scaling import LARGEST_SCORE, UNBOUNDED
+from dagplan.encoders.scaling import UNBOUNDED
 from dagplan.graph.attributes import array
 
 MAX_PRODUCTS = 1024
 RIDGE = 1e-3
-ODD_SCORE = 8.0  # A regressor that stays within this has no odd values to look for.
 RARE = 0.01  # the largest share of rewards that can be odd, unless they are all one penalty
 FORESEEABLE = 0.3  # the share of the variance in where odd rewards lie that the columns must explain
 PENALTY = 100.0  # what a foreseeable odd reward counts for beyond the estimate, in typical wrong turns
 TAMED = 3.0  # what any odd reward counts for in a loss, in typical errors
 
-# With each edge's reward [E], in units of `reward_scale`, or NaN. They can be gone through more than once.
-Examples = Iterable[tuple[Observation, Tensor]]
+
+class Examples(Iterable[tuple[Observation, Tensor]]):
+    """With each edge's reward [E], in units of `reward_scale`, or NaN. They can be gone through more than once."""
+
+    regression: dict[str, Tensor] | None = None  # The baselines and the encoder each have one, which is fitted once.
 
 
 class LinearRewards(nn.Module):
@@ -41,59 +46,76 @@ class LinearRewards(nn.Module):
         super().__init__()
         products = layout.edge_known * layout.graph
         self.products = products if products <= MAX_PRODUCTS else 0
+        self.known_channels = layout.edge_known
         self.widths = list(accumulate(layout.tiers, initial=1 + self.products))[1:]
         pairs = list(product(layout.channels("edge_known"), layout.channels("graph"))) if self.products else []
         self.input_channels = {"weight": ["constant", *pairs, *chain(*layout.tier_channels)]}
         self.register_buffer("weight", torch.zeros(self.widths[-1], 3))
         self.register_buffer("error", torch.ones(3))
 
-    def _regressors(self, seen: Observation) -> Tensor:
-        source, target = seen.edge_index
-        parts = [seen.edge_known.new_ones(source.shape[0], 1)]
-        if self.products:
-            parts.append((seen.edge_known[:, :, None] * seen.graph[seen.batch[source]][:, None, :]).flatten(1))
-        stops = seen.node_known[target, :1]  # An edge to an added terminal pays nothing.
-        return torch.cat([*parts, *seen.tiers], dim=1) * (1 - stops)
-
-    def fit(self, examples: Examples) -> None:
-        low, high = usual_rewards(np.concatenate([array(reward) for _, reward in examples]))
-        bounds = _usual_regressors(self._regressors(seen) for seen, _ in examples)
-        # The columns of these tables are the regressors, the reward, and whether that is odd.
-        size = self.widths[-1] + 2
-        gram = torch.zeros(size, size, dtype=torch.float64)
-        odd_rows = []
-        rows = 0
-        for seen, reward in examples:
-            regressors = self._regressors(seen)
-            odd = (reward < low) | (reward > high)
-            table = torch.cat([regressors, reward[:, None], odd[:, None]], dim=1).cpu().double()
-            table = table[_within(regressors.cpu(), bounds) & ~reward.isnan().cpu()]
-            odd_rows.append(table[table[:, -1] > 0])
-            table = table[table[:, -1] == 0]
-            gram += table.T @ table
-            rows += len(table)
-        self._solve(gram, rows)
-
-        table = torch.cat(odd_rows)
-        if len(table):
-            estimate = table[:, :-2] @ self.weight[:, -1].cpu().double()
-            table[:, -2] = table[:, -2].clamp(estimate - PENALTY, estimate + PENALTY)
-            gram += table.T @ table
-            rows += len(table)
-            unexplained = _least_squares(gram, self.widths[-1], target=-1)[1]
-            if unexplained < (1 - FORESEEABLE) * len(table) * (1 - len(table) / rows) and len(table) >= 10:
-                self._solve(gram, rows)
-
-    def _solve(self, gram: Tensor, rows: int) -> None:
-        for tier, width in enumerate(self.widths):
-            weight, squared_error = _least_squares(gram, width, target=-2)
-            self.weight[:width, tier] = weight
-            self.error[tier] = (squared_error / max(rows, 1)).sqrt()
-
     def forward(self, seen: Observation) -> Tensor:
         """[E, 3] in units of `reward_scale`."""
+        source, target = seen.edge_index
+        constant, by_product, *by_tier = self.weight.tensor_split([1, 1 + self.products, *self.widths[:-1]])
         with torch.autocast(self.weight.device.type, enabled=False):
-            return self._regressors(seen) @ self.weight
+            estimates = constant
+            for tier, weight in zip(seen.tiers, by_tier, strict=True):
+                if len(weight):
+                    estimates = estimates + tier @ weight
+            if self.products:
+                slopes = seen.edge_known @ by_product.view(self.known_channels, -1)  # [E, graph channels * 3]
+                graph = seen.graph.index_select(0, seen.batch[source])
+                estimates = estimates + (slopes.reshape(-1, graph.shape[1], 3) * graph[:, :, None]).sum(1)
+        stops = seen.node_known[:, :1].index_select(0, target)  # An edge to an added terminal pays nothing.
+        return estimates * (1 - stops)
+
+    def fit(self, examples: Examples) -> None:
+        if examples.regression is None:
+            self._fit(examples)
+            examples.regression = copy.deepcopy(self.state_dict())
+        self.load_state_dict(examples.regression)
+
+    def _fit(self, examples: Examples) -> None:
+        design = Design(examples, with_products=self.products > 0)
+        low, high = usual_rewards(np.concatenate([array(reward) for _, reward in examples]))
+        # The columns of these tables are the regressors, the reward, and whether that is odd.
+        size = len(design.used) + 2
+        gram = np.zeros((size, size))
+        odd_rows = []
+        rows = 0
+        for seen, rewards in examples:
+            reward = array(rewards)
+            odd = (reward < low) | (reward > high)
+            table = design.table(seen, reward, odd)
+            counted = design.is_usual(table) & ~np.isnan(reward)
+            odd_rows.append(table[counted & odd])
+            table[~counted | odd] = 0
+            gram += table.T @ table
+            rows += np.count_nonzero(counted & ~odd)
+        weight = self._solve(gram, rows, design.used)
+
+        table = np.concatenate(odd_rows)
+        if len(table) >= 10:
+            estimate = table[:, :-2] @ weight
+            table[:, -2] = table[:, -2].clip(estimate - PENALTY, estimate + PENALTY)
+            gram += table.T @ table
+            rows += len(table)
+            _, unexplained = _least_squares(gram, len(design.used), target=-1)
+            if unexplained < (1 - FORESEEABLE) * len(table) * (1 - len(table) / rows):
+                self._solve(gram, rows, design.used)
+
+    def _solve(self, gram: np.ndarray, rows: int, used: np.ndarray) -> np.ndarray:
+        """Set the weights of the `used` regressors, and return the last tier's."""
+        weights = np.zeros(self.weight.shape, dtype=np.float32)
+        solved = {}  # by the number of regressors, since a tier may add none
+        for tier, width in enumerate(self.widths):
+            count = np.count_nonzero(used < width)
+            if count not in solved:
+                solved[count] = _least_squares(gram, count, target=-2)
+            weights[used[:count], tier], squared_error = solved[count]
+            self.error[tier] = math.sqrt(squared_error / max(rows, 1))
+        self.weight.copy_(torch.from_numpy(weights))
+        return weights[used, -1]
 
     def tamed(self, seen: Observation, reward: np.ndarray) -> np.ndarray:
         """[E] `reward`, brought to within a few typical errors of the estimate. It is for the odd ones."""
@@ -114,31 +136,10 @@ def usual_rewards(rewards: np.ndarray) -> tuple[float, float]:
     return max(low, -UNBOUNDED), min(high, UNBOUNDED)
 
 
-def _least_squares(gram: Tensor, width: int, target: int) -> tuple[Tensor, Tensor]:
+def _least_squares(gram: np.ndarray, width: int, target: int) -> tuple[np.ndarray, float]:
     """The weights of the first `width` columns for column `target`, and the sum of the squared errors."""
     square = gram[:width, :width]
     moment = gram[:width, target]
-    weight = torch.linalg.solve(square + RIDGE * torch.eye(width), moment)
+    weight = np.linalg.solve(square + RIDGE * np.eye(width), moment)
     squared_error = gram[target, target] - 2 * weight @ moment + weight @ square @ weight
-    return weight, squared_error.clamp(min=0)
-
-
-def _usual_regressors(chunks: Iterable[Tensor]) -> dict[int, tuple[float, float]]:
-    """By column, the `usual_range` in the first chunk of those that have large values in any."""
-    bounds: dict[int, tuple[float, float]] = {}
-    first = None
-    for chunk in chunks:
-        if first is None:
-            first = array(chunk)
-        for column in (chunk.abs() > ODD_SCORE).any(dim=0).nonzero()[:, 0].tolist():
-            if column not in bounds:
-                bounds[column] = usual_range(first[:, column].astype(np.float64))
-    return bounds
-
-
-def _within(regressors: Tensor, bounds: dict[int, tuple[float, float]]) -> Tensor:
-    within = torch.ones(len(regressors), dtype=torch.bool)
-    for column, (low, high) in bounds.items():
-        values = regressors[:, column]
-        within &= (values.abs() <= ODD_SCORE) | ((low <= values) & (values <= high) & (values.abs() < LARGEST_SCORE))
-    return within
+    return weight, max(float(squared_error), 0.0)

@@ -13,6 +13,7 @@ from dagplan.core.spec import Spec
 from dagplan.core.view import View
 from dagplan.encoders.labels import columns_to_code
 from dagplan.encoders.observation import Observation
+from dagplan.encoders.regression import Examples
 from dagplan.policy import finetuning
 from dagplan.policy.base import Policy
 from dagplan.policy.transplant import keep_relations, transplant
@@ -106,7 +107,7 @@ def _keep_scaling(old: Policy, new: Policy, sample: Packed, units: Units) -> Non
 
 
 @dataclass
-class SampleExamples:
+class SampleExamples(Examples):
     """The sample as `Examples`, a chunk at a time, in memory that does not grow with the number of channels."""
 
     policy: Policy

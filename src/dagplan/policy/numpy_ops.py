@@ -118,6 +118,8 @@ OPERATIONS: dict[Operation | str, Operation] = {
     "mul": operator.mul,
     "new_ones": lambda like, *shape: np.ones(shape, like.dtype),
     "new_zeros": lambda like, *shape: np.zeros(shape, like.dtype),
+    "reshape": lambda values, *shape: values.reshape(shape),
     "squeeze": lambda values, dim: values.squeeze(dim),
+    "sum": lambda values, dim: values.sum(dim),
     "to": _to,
 }
