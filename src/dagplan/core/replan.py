@@ -144,7 +144,7 @@ def soft_replan(
             top = np.iinfo(np.int64).min
             for e in edges:
                 v = np.uint64(target[e])
-                tier = _tier(seen_from, here, u, v)
+                tier = _tier(seen_from, here, u, target[e])
                 q_whole[e] = edge_whole[tier, e] + whole[v]
                 policy[e] = edge_odds[tier, e] * odds[v]
                 top = max(top, q_whole[e])
@@ -157,7 +157,7 @@ def soft_replan(
 
         for e in own_edges:
             v = np.uint64(target[e])
-            replanned[e] = tiers[_tier(seen_from, here, here, v), e] + whole[v] + np.log(odds[v])
+            replanned[e] = tiers[_tier(seen_from, here, here, target[e]), e] + whole[v] + np.log(odds[v])
         for u in ahead:
             whole[np.uint64(u)] = 0
             odds[np.uint64(u)] = 1.0

@@ -34,7 +34,7 @@ class GapFiller(nn.Module):
         given = context[:, varying].astype(np.float64)
         scores = scores.astype(np.float64)
         # An odd value would move the line for all the others.
-        ordinary = (np.abs(given) < ODD_SCORE).all(axis=1)[:, None] & (np.abs(scores) < ODD_SCORE)
+        ordinary = (np.abs(given) < ODD_SCORE).all(axis=1, keepdims=True) & (np.abs(scores) < ODD_SCORE)
         usable = ordinary & ~gaps
         gram = given.T @ given + RIDGE * np.eye(len(varying))
         moments = (scores * usable).T @ given

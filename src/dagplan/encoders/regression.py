@@ -91,7 +91,7 @@ class LinearRewards(nn.Module):
             odd_rows.append(table[counted & odd])
             table[~counted | odd] = 0
             gram += table.T @ table
-            rows += np.count_nonzero(counted & ~odd)
+            rows += int(np.sum(counted & ~odd))
         weight = self._solve(gram, rows, design.used)
 
         table = np.concatenate(odd_rows)
@@ -109,7 +109,7 @@ class LinearRewards(nn.Module):
         weights = np.zeros(self.weight.shape, dtype=np.float32)
         solved = {}  # by the number of regressors, since a tier may add none
         for tier, width in enumerate(self.widths):
-            count = np.count_nonzero(used < width)
+            count = int(np.searchsorted(used, width))
             if count not in solved:
                 solved[count] = _least_squares(gram, count, target=-2)
             weights[used[:count], tier], squared_error = solved[count]
