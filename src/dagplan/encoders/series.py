@@ -135,24 +135,24 @@ class Inputs(nn.Module):
         given = layout.channels(tensor)
         raw = _raw_names(layout, "step")
         flags = [channel for channel in given if channel.part == Channel.MISSING]
-        self.positions = [i for i, c in enumerate(given) if c.part != Channel.MISSING and c.column not in raw]
+        positions = [i for i, c in enumerate(given) if c.part != Channel.MISSING and c.column not in raw]
         counted = torch.tensor([float(flag.column not in raw) for flag in flags])
 
-        self.channels: list[Hashable] = [given[i] for i in self.positions]
+        self.runs = _runs(positions)  # Slices are copied several times quicker than single columns.
+        self.channels: list[Hashable] = [given[i] for i in positions]
         self.flagged = bool(counted.any())
         if self.flagged:
             self.channels.append((tensor, "missing"))
-            self.positions.append(0)  # It holds the place of the share.
         self.register_buffer("flags", counted / counted.sum().clamp(min=1))
         self.input_channels = {"flags": flags}
 
     def forward(self, channels: Tensor, rows: Tensor) -> Tensor:
         """[G, T, inputs] from `channels` [S, *], laid out by `rows` [G, T]."""
-        positions = torch.tensor(self.positions, dtype=torch.int64, device=channels.device)
-        inputs = channels.gather(1, positions.expand(len(channels), -1)).clamp_(-LARGEST_INPUT, LARGEST_INPUT)
+        parts = [channels[:, :0], *(channels[:, run] for run in self.runs)]
         if self.flagged:
             # The flags follow the values, one for each.
-            inputs[:, -1] = channels[:, len(self.flags) : 2 * len(self.flags)] @ self.flags
+            parts.append(channels[:, len(self.flags) : 2 * len(self.flags)] @ self.flags[:, None])
+        inputs = torch.cat(parts, dim=1).clamp_(-LARGEST_INPUT, LARGEST_INPUT)
         if rows.numel() > len(inputs):
             inputs = inputs.index_select(0, rows.flatten())
         return inputs.unflatten(0, rows.shape)
@@ -162,6 +162,14 @@ def padded_rows(step_ptr: Tensor) -> Tensor:
     """[G, T] the rows of each graph's time steps, its last repeated to the length of the longest."""
     steps = torch.arange(int(step_ptr.diff().max()), device=step_ptr.device)
     return torch.minimum(step_ptr[:-1, None] + steps, step_ptr[1:, None] - 1)
+
+
+def _runs(positions: Sequence[int]) -> list[slice]:
+    """Rising positions as the fewest slices."""
+    taken = set(positions)
+    starts = [at for at in positions if at - 1 not in taken]
+    stops = [at + 1 for at in positions if at + 1 not in taken]
+    return list(map(slice, starts, stops))
 
 
 def _raw_names(layout: Layout, level: str) -> set[str]:

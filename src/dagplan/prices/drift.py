@@ -83,10 +83,14 @@ def _advantages(
     source, target, step, traded, held = shape
     advantage = np.empty((len(forecast), len(source)), np.float32)
     worth = np.empty(len(source))
-    for copy in range(len(forecast)):
-        first = np.int64(0)  # of the edges out of one node
-        while first < len(source):
-            t = step[first]
+    # Each node is done for all the copies at once, while its part of the table is in the cache.
+    last = 0
+    while last < len(source):
+        first = last
+        while last < len(source) and source[last] == source[first]:
+            last += 1
+        t = np.uint64(step[first])
+        for copy in range(len(forecast)):
             i = np.uint64(min(row[copy, t], FORECASTS - 2))
             c = np.uint64(min(column[copy, t], len(COSTS) - 2))
             down = row[copy, t] - i
@@ -94,15 +98,12 @@ def _advantages(
             gain = forecast[copy, t]
             fee = cost[copy, t]
             best = -np.inf
-            e = np.uint64(first)
-            while e < len(source) and source[e] == source[first]:
+            for e in range(np.uint64(first), np.uint64(last)):
                 v = np.uint64(target[e])
                 low = table[v, i, c] + across * (table[v, i, c + ONE] - table[v, i, c])
                 high = table[v, i + ONE, c] + across * (table[v, i + ONE, c + ONE] - table[v, i + ONE, c])
                 worth[e] = held[v] * gain - traded[e] * fee + low + down * (high - low)
                 best = max(best, worth[e])
-                e += ONE
-            for rival in range(np.uint64(first), e):
-                advantage[copy, rival] = worth[rival] - best
-            first = np.int64(e)
+            for e in range(np.uint64(first), np.uint64(last)):
+                advantage[copy, e] = worth[e] - best
     return advantage

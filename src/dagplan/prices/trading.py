@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dagplan.core.errors import InputError, check_range
+from dagplan.core.jit import kernel
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths
 from dagplan.core.sources import Dataset
@@ -87,15 +88,15 @@ class Trading(WindowTask):
         half_spread = quotes[HALF_SPREAD]
         unit = np.repeat(quotes[UNIT][graphs.step_ptr[:-1]], np.diff(graphs.step_ptr))
         change = np.nan_to_num((price - earlier(price)) / unit)
-        gain = column(graphs, "node", HELD) * change[node_steps(graphs)]
+        step = node_steps(graphs)
+        gain = column(graphs, "node", HELD) * change[step]
 
         costs = np.stack([self.cost(price, half_spread, side) for side in (-1, 1)], axis=1)  # [S, 2] to sell, to buy
         closing = graphs.step_ptr[1:] - 1
         costs[closing] = half_spread[closing, None]
         costs = np.nan_to_num(costs / unit[:, None])
-        bought = column(graphs, "edge", BOUGHT)
-        cost = costs.take(2 * edge_steps(graphs) + (bought > 0))
-        return graphs.with_values(node_reward=gain, edge_reward=-np.abs(bought) * cost)
+        paid = _trade_rewards(graphs.edge_index[0], column(graphs, "edge", BOUGHT), step, costs)
+        return graphs.with_values(node_reward=gain, edge_reward=paid)
 
     def curriculum(self, graphs: Packed, progress: float) -> Packed:
         if progress >= self.ramp:
@@ -136,3 +137,12 @@ class Trading(WindowTask):
             "drawdown": float((np.maximum.accumulate(equity) - equity).max()),
             "turnover": float(measures["traded"].sum() / len(measures["reward"])),
         }
+
+
+@kernel
+def _trade_rewards(source: np.ndarray, bought: np.ndarray, node_step: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """[E] from the `costs` [S, 2] of selling and of buying one unit at each time step."""
+    reward = np.empty(len(bought))
+    for e in range(len(bought)):
+        reward[e] = -abs(bought[e]) * costs[node_step[source[e]], int(bought[e] > 0)]
+    return reward
