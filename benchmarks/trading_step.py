@@ -7,6 +7,7 @@ import logging
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ import dagplan
 
 WINDOWS, STEPS, INPUTS = 1024, 240, 49
 WARM_UP = 20
+PEER = "`oass` package"
 
 
 class Clock(L.Callback):
@@ -34,14 +36,15 @@ def time_ours(path: Path, steps: int, lookahead: bool) -> float:
     """The median CPU time from the end of one step to the end of the next."""
     model = dagplan.OASS(width=16, encoder_options={"layers": 3, "lookahead": lookahead})
     data = dagplan.TaskDataModule("trading", path=str(path), val_share=0, test_share=0)
-    L.Trainer(max_steps=WARM_UP + steps, callbacks=[clock := Clock()], accelerator="cpu", **QUIET).fit(model, data)
+    clock = Clock()
+    L.Trainer(max_steps=WARM_UP + steps, callbacks=[clock], accelerator="cpu", **QUIET).fit(model, data)
     return float(np.median(np.diff(clock.times[WARM_UP:])))
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--steps", type=int, default=50, help="how many to time in each round")
-    parser.add_argument("--rounds", type=int, default=5, help="how often the two take turns; each keeps its best time")
+    parser.add_argument("--rounds", type=int, default=7, help="how often the sides take turns")
     args = parser.parse_args()
     torch.set_num_threads(1)
     logging.disable(logging.INFO)
@@ -49,15 +52,25 @@ def main() -> None:
     rng = np.random.default_rng(0)
     inputs = rng.standard_normal((WINDOWS, STEPS, INPUTS), dtype=np.float32)
     price = 100 * np.exp(0.001 * rng.standard_normal((WINDOWS, STEPS)).cumsum(axis=1))
-    rounds = []
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "windows.npz"), input_data=inputs, buy_price=price, sell_price=price)
-        for _ in range(args.rounds):
-            peer = harness.run_peer(args.peers, "oass_trading.py", seconds=args.steps / 50, inputs=inputs, price=price)
-            rounds.append([peer["step"], peer["network"], *(time_ours(path, args.steps, on) for on in (False, True))])
-    names = "`oass` package", "Its network alone", "dagplan without the lookahead", "dagplan"
-    times = np.min(rounds, axis=0)
-    rows = [[name, f"{1000 * t:.1f}", f"{times[0] / t:.2f}"] for name, t in zip(names, times, strict=True)]
+        path = Path(folder, "windows.npz")
+        np.savez(path, input_data=inputs, buy_price=price, sell_price=price)
+
+        def time_peer(part: str) -> float:
+            given = {"part": part, "steps": args.steps, "inputs": inputs, "price": price}
+            return harness.run_peer(args.peers, "oass_trading.py", **given)["seconds"]
+
+        sides = {
+            "Its network alone": partial(time_peer, "network"),
+            PEER: partial(time_peer, "step"),
+            "dagplan": partial(time_ours, path, args.steps, lookahead=True),
+            "dagplan without the lookahead": partial(time_ours, path, args.steps, lookahead=False),
+        }
+        rounds = harness.paired(sides, args.rounds)
+    rows = [[PEER, f"{1000 * rounds.median(PEER):.1f}", "1"]]
+    for side in sides:
+        if side != PEER:
+            rows.append([side, f"{1000 * rounds.median(side):.1f}", rounds.ratio(PEER, side, ".2f")])
     print(harness.table(["A step of", "CPU ms", "Times faster"], rows))
 
 

@@ -6,6 +6,7 @@ graph and its gradient calculator in the same loop.
 
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -99,18 +100,21 @@ def train(run: dict, inputs: np.ndarray, price: np.ndarray, held_out: np.ndarray
     return torch.cat(moves).numpy(), taken
 
 
-def time_step(seconds: float, inputs: np.ndarray, price: np.ndarray) -> dict[str, float]:
-    """Seconds for a whole trading step, loading included, and for the network's forward and backward pass alone."""
-    model, stream = Network(inputs.shape[2], (3, 3)), batches(inputs, price)
-    step, batch = trading(model, torch.optim.Adam(model.parameters()), inputs.shape[1], 0.0001, 0.0), next(stream)[0]
-    calls = {"step": lambda: step(next(stream), 1.0), "network": lambda: model(batch)[..., 0].sum().backward()}
-    return {name: median_seconds(call, seconds) for name, call in calls.items()}
+def time_step(part: str, steps: int, inputs: np.ndarray, price: np.ndarray) -> float:
+    """Seconds for a whole trading "step", loading included, or for the "network"'s forward and backward pass alone."""
+    model = Network(inputs.shape[2], (3, 3))
+    stream = batches(inputs, price)
+    if part == "network":
+        batch = next(stream)[0]
+        return median_seconds(lambda: model(batch)[..., 0].sum().backward(), budget=0, least=steps)
+    step = trading(model, torch.optim.Adam(model.parameters()), inputs.shape[1], 0.0001, 0.0)
+    return median_seconds(lambda: step(next(stream), 1.0), budget=0, least=steps)
 
 
-def job(runs: list[dict] | None = None, seconds: float = 1.0, **arrays: np.ndarray) -> dict:
+def job(runs: list[dict] | None = None, **given: Any) -> dict:
     if runs is None:
-        return time_step(seconds, **arrays)
-    moves, steps = zip(*(train(run, **arrays) for run in runs), strict=True)
+        return {"seconds": time_step(**given)}
+    moves, steps = zip(*(train(run, **given) for run in runs), strict=True)
     return {"moves": np.stack(moves), "steps": steps}
 
 
