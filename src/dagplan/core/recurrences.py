@@ -45,17 +45,20 @@ class Topology(NamedTuple):
         return np.repeat(np.arange(len(self.offsets) - 1), np.diff(self.offsets))
 
 
+@inlined
+def order_sign(previous: int, source: int, target: int, nodes: int) -> int:
+    """Negative if an edge is out of order after one from `previous`. With no branch, a loop over it is vectorised."""
+    return source | target | (source - previous) | (target - source - 1) | (nodes - 1 - target)
+
+
 @kernel
 def in_order(source: np.ndarray, target: np.ndarray, nodes: int) -> bool:
     """Whether the edges are sorted by source, and each leads on to a later one of the nodes."""
-    signs = 0  # Any fault makes a term negative. With no branch, the loops are vectorised.
+    signs = 0
+    previous = 0
     for e in range(len(source)):
-        signs |= source[e] | target[e]
-        signs |= target[e] - source[e] - 1
-        signs |= nodes - 1 - target[e]
-    following = source[1:]
-    for e in range(len(following)):
-        signs |= following[e] - source[e]
+        signs |= order_sign(previous, source[e], target[e], nodes)
+        previous = source[e]
     return signs >= 0
 
 

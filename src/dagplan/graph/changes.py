@@ -11,6 +11,7 @@ import numpy as np
 from dagplan.core.errors import InputError
 from dagplan.core.jit import kernel
 from dagplan.core.packed import FEATURE_TYPE
+from dagplan.core.recurrences import order_sign
 from dagplan.core.schema import Column
 
 LOW_BITS = 2**32 - 1  # Products of 32-bit numbers are vectorised.
@@ -30,36 +31,47 @@ def fingerprints(edge_index: np.ndarray, node_ptr: np.ndarray, edge_ptr: np.ndar
 
 
 @kernel
-def _checksum(source: np.ndarray, target: np.ndarray, first_node: int) -> int:
+def _checksum(source: np.ndarray, target: np.ndarray, first_node: int, end_node: int) -> tuple[int, bool]:
+    """With whether the edges are in order among these nodes, which costs little in the same pass."""
     total = 0
+    signs = 0
+    previous = first_node
     for e in range(len(source)):
         ends = (target[e] - first_node) + ((source[e] - first_node) << 16)
         weight = (e & LOW_BITS) * (e & LOW_BITS) + 1
         total += (ends & LOW_BITS) * (weight & LOW_BITS)
-    return total
+        signs |= order_sign(previous, source[e], target[e], end_node)
+        previous = source[e]
+    return total, signs >= 0
 
 
 @kernel
-def _fill_checksums(edge_index: np.ndarray, prints: np.ndarray) -> None:
+def _fill_checksums(edge_index: np.ndarray, prints: np.ndarray) -> bool:
+    """Returns whether the edges are in order."""
+    ordered = True
     first_node = 0
     first_edge = 0
     for g in range(len(prints)):
         edges = slice(first_edge, first_edge + prints[g, 1])
-        prints[g, 2] = _checksum(edge_index[0][edges], edge_index[1][edges], first_node)
-        first_node += prints[g, 0]
+        end_node = first_node + prints[g, 0]
+        prints[g, 2], in_order = _checksum(edge_index[0][edges], edge_index[1][edges], first_node, end_node)
+        ordered &= in_order
+        first_node = end_node
         first_edge += prints[g, 1]
+    return ordered
 
 
 @kernel
 def has_shape(edge_index: np.ndarray, node_ptr: np.ndarray, prints: np.ndarray) -> bool:
-    """Whether the graphs are still those that have these fingerprints."""
-    if prints.shape != (len(node_ptr) - 1, 3) or prints[:, 1].sum() != edge_index.shape[1]:
+    """Whether the graphs are still those that have these fingerprints. If so, they are certainly in order."""
+    if prints.shape != (len(node_ptr) - 1, 3) or prints[:, 1].sum() != edge_index.shape[1] or node_ptr[0] != 0:
         return False
     found = prints.copy()
     for g in range(len(prints)):
         found[g, 0] = node_ptr[g + 1] - node_ptr[g]
-    _fill_checksums(edge_index, found)
-    return bool((found == prints).all())
+        if found[g, 0] <= 0 or found[g, 1] < 0:
+            return False
+    return _fill_checksums(edge_index, found) and bool((found == prints).all())
 
 
 def current_features(

@@ -180,7 +180,7 @@ def _labels(graphs: Packed) -> dict[str, list[Any]]:
 
 
 class Rewarded(NamedTuple):
-    """The shape and the rewards of a batch, checked for size, since kernels index them blindly."""
+    """The shape and the rewards of a batch, checked for order and size, since kernels index them blindly."""
 
     edge_index: np.ndarray  # [2, E] int64
     node_ptr: np.ndarray  # [G + 1] int64
@@ -275,8 +275,9 @@ def _shape(store: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     node_ptr = array(store["ptr"]) if "ptr" in store else np.array([0, store["num_nodes"]])
     if edge_index.ndim != 2 or len(edge_index) != 2:
         raise InputError(RESHAPED)
-    # A DAG that version 0.1 saved has no fingerprint.
-    if "fingerprint" in store and not has_shape(edge_index, node_ptr, array(store["fingerprint"])):
+    if "fingerprint" not in store:  # A DAG that version 0.1 saved has none.
+        Topology.of(edge_index, node_ptr)
+    elif not has_shape(edge_index, node_ptr, array(store["fingerprint"])):
         raise InputError(RESHAPED)
     return edge_index, node_ptr
 

@@ -29,6 +29,8 @@ def use_gpu_kernels(enabled: bool = True) -> None:
 
 def backend_for(values: torch.Tensor) -> ModuleType:
     """A device with no back end of its own copies one number an edge to the CPU, and the result back."""
+    if values.is_cpu:  # Asking for the type of device takes ten times as long.
+        return BACKENDS["cpu"]
     return BACKENDS.get(values.device.type, cpu)
 
 
