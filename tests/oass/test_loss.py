@@ -101,10 +101,35 @@ def test_adding_a_constant_to_the_logits_changes_nothing(dag, rule, shift):
     torch.testing.assert_close((shifted, gradient(shifted, logits)), (plain, gradient(plain, logits)))
 
 
+@pytest.mark.parametrize("entropy", [0.0, 0.3])
+def test_long_runs_of_nodes_with_as_many_out_edges(entropy):
+    rng = np.random.default_rng(0)
+    degrees = np.repeat(rng.integers(1, 8, 30), rng.integers(1, 5, 30))
+    source = np.arange(len(degrees)).repeat(degrees)
+    dag = dagplan.DAG(np.stack([source, source + 1]), edge_reward=rng.standard_normal(len(source)))
+    logits = torch.tensor(10 * rng.standard_normal(len(source)), dtype=torch.float32, requires_grad=True)
+    # In a chain all of a node's edges lead to the same future, so only their own rewards tell them apart.
+    policy = softmax(logits.double(), dag.edge_index[0])
+    advantage = dag.edge_reward - scatter(dag.edge_reward, dag.edge_index[0], reduce="mean")[dag.edge_index[0]]
+    expected = -(policy * (advantage - entropy * policy.log())).sum().float()
+    loss = oass_loss(logits, dag, entropy=entropy)
+    torch.testing.assert_close((loss, gradient(loss, logits)), (expected, gradient(expected, logits)))
+
+
 @pytest.mark.parametrize("edges", [[[1, 0], [2, 1]], [[0, 1], [1, 3]], [[0, 1], [1, 1]], [[-1, 1], [1, 2]]])
 def test_a_graph_changed_after_it_was_built_is_refused(edges):
     dag = dagplan.DAG([[0, 1], [1, 2]], edge_reward=[1, 2])
     dag.edge_index = torch.tensor(edges)
+    with pytest.raises(dagplan.InputError, match="topological order"):
+        oass_loss(torch.zeros(2), dag)
+
+
+@pytest.mark.parametrize("fingerprint", [True, False])
+def test_a_target_out_of_range_is_refused_though_no_checksum_shows_it(fingerprint):
+    dag = dagplan.DAG([[0, 1], [1, 2]], edge_reward=[1, 2])
+    dag.edge_index[1, 1] += 2**32
+    if not fingerprint:
+        del dag.fingerprint
     with pytest.raises(dagplan.InputError, match="topological order"):
         oass_loss(torch.zeros(2), dag)
 

@@ -29,3 +29,8 @@ def fused_kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Part of a kernel. It is copied into each call, so an argument that is a constant or a function costs nothing."""
     return kernel(function, inline="always")
+
+
+def fused_part(function: Function) -> Function:
+    """Part of a fused kernel. It is copied into each call after it is compiled, so many calls compile quickly."""
+    return kernel(function, fastmath={"contract"}, forceinline=True)
