@@ -3,6 +3,9 @@
 Both get the same inputs, their gradients must agree, and neither is timed while it builds its graphs.
 """
 
+import argparse
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import harness
@@ -49,8 +52,8 @@ def different_dags(rng: np.random.Generator, count: int, nodes: int = 100) -> tu
     return graphs, joined | {"edge_ptr": ptr, "node_reward": joined["node_reward"].reshape(count, nodes)}
 
 
-def time_ours(graphs: list[Graph], seconds: float) -> tuple[float, np.ndarray]:
-    """Seconds a call, and the gradient in the order that the edges were given."""
+def our_job(graphs: list[Graph]) -> tuple[Callable[[], torch.Tensor], np.ndarray]:
+    """The call to time, and its gradient in the order that the edges were given."""
     dags = [dagplan.DAG(graph.edges, edge_reward=graph.edge_reward, node_reward=graph.node_reward) for graph in graphs]
     batch = Batch.from_data_list(dags)
     # An edge that dagplan adds, from a root to each of several starts, has row -1; its logit affects no other edge.
@@ -62,12 +65,37 @@ def time_ours(graphs: list[Graph], seconds: float) -> tuple[float, np.ndarray]:
 
     parts = zip(gradient().split([dag.num_edges for dag in dags]), dags, strict=True)
     given = [part[dag.edge_row.argsort()[(dag.edge_row < 0).sum() :]] for part, dag in parts]
-    return median_seconds(gradient, seconds), torch.cat(given).numpy()
+    return gradient, torch.cat(given).numpy()
+
+
+def compare(graphs: list[Graph], inputs: dict[str, Any], args: argparse.Namespace) -> list[str]:
+    """The cells of one row, after the job's name."""
+    call, gradient = our_job(graphs)
+
+    def time_peer(way: str) -> float:
+        peer = harness.run_peer(args.peers, "oass_loss.py", way=way, seconds=args.seconds, **inputs)
+        theirs = peer["gradient"]
+        if theirs.ndim > 1:
+            theirs = theirs[:, :-1].ravel()
+        np.testing.assert_allclose(gradient, theirs, atol=1e-4)
+        return peer["seconds"]
+
+    sides = {
+        "shipped": partial(time_peer, "shipped"),
+        "ours": partial(median_seconds, call, args.seconds),
+        "fused": partial(time_peer, "fused"),
+    }
+    rounds = harness.paired(sides, args.rounds)
+    cells = [f"{len(gradient):,}", f"{1000 * rounds.median('ours'):.3f}"]
+    for way in ("shipped", "fused"):
+        cells += [f"{1000 * rounds.median(way):.1f}", rounds.ratio(way, "ours", ",.0f")]
+    return cells
 
 
 def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--seconds", type=float, default=0.4, help="how long to repeat each timing")
+    parser.add_argument("--rounds", type=int, default=5, help="how often the sides take turns")
     args = parser.parse_args()
     torch.set_num_threads(1)
     rng = np.random.default_rng(0)
@@ -76,19 +104,7 @@ def main() -> None:
         "256 trellises, 240 by 3": trellises(rng, 256),
         "64 different DAGs, 100 nodes": different_dags(rng, 64),
     }
-    rows = []
-    for name, (graphs, inputs) in jobs.items():
-        rounds = []
-        for _ in range(3):  # The two take turns, and each keeps its best time.
-            peer = harness.run_peer(args.peers, "oass_loss.py", seconds=args.seconds, **inputs)
-            ours, gradient = time_ours(graphs, args.seconds)
-            rounds.append([ours, *peer["seconds"].values()])
-        ours, *others = np.min(rounds, axis=0)
-        for theirs in peer["gradients"]:
-            theirs = theirs[:, :-1].ravel() if theirs.ndim > 1 else theirs
-            np.testing.assert_allclose(gradient, theirs, atol=1e-4)
-        versus = [cell for t in others for cell in (f"{1000 * t:.1f}", f"{t / ours:,.0f}x")]
-        rows.append([name, f"{len(gradient):,}", f"{1000 * ours:.3f}", *versus])
+    rows = [[name, *compare(graphs, inputs, args)] for name, (graphs, inputs) in jobs.items()]
     header = ["Job", "Edges", "dagplan, ms", "`oass` as shipped, ms", "Ratio", "`oass` fused by hand, ms", "Ratio"]
     print(harness.table(header, rows))
 

@@ -83,10 +83,9 @@ def dags(
     return {way: lambda way=way: np.concatenate([graph[way]() for graph in each]) for way in each[0]}
 
 
-def job(seconds: float, **graphs: np.ndarray) -> dict:
+def job(way: str, seconds: float, **graphs: np.ndarray) -> dict:
     ways = dags(**graphs) if "edges" in graphs else trellises(**graphs)
-    timings = {way: median_seconds(call, seconds) for way, call in ways.items()}
-    return {"seconds": timings, "gradients": np.stack([call() for call in ways.values()])}
+    return {"seconds": median_seconds(ways[way], seconds, least=3), "gradient": ways[way]()}
 
 
 if __name__ == "__main__":
