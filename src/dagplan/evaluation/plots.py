@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from matplotlib.transforms import offset_copy
 
 from dagplan.core.errors import printable
 from dagplan.core.packed import Packed
@@ -30,12 +31,19 @@ def label(text: object, most: int = 24) -> str:
     return (shown if len(shown) <= most else shown[: most - 1] + "…").replace("$", r"\$")
 
 
+def _fix_margins(figure: Figure, **margins: float) -> None:
+    """A layout engine would lay out every label once more, which doubles the time that a drawing takes."""
+    figure.set_layout_engine(None)
+    figure.subplots_adjust(**margins)
+
+
 def draw_paths(figure: Figure, graph: Packed, paths: Mapping[str, Paths]) -> None:
     """The model's path above the optimal one, each over the graph."""
     shown = {name: paths[name].edges[: MOST_EDGES // 2] for name in COLOURS}
     whole = len(graph.target) <= MOST_EDGES
     edges = np.arange(len(graph.target)) if whole else np.union1d(*shown.values())
     place = _layout(graph, edges)
+    _fix_margins(figure, left=0.01, right=0.99, bottom=0.01, top=0.87, hspace=0.16)
     figure.suptitle(f"Graph {label(graph.graph_names()[0].as_py(), 60)}" + ("" if whole else " (paths only)"))
     for axes, (name, taken) in zip(figure.subplots(2, 1, sharex=True), shown.items(), strict=True):
         for drawn, colour, width in ((edges, "#d0d0d0", 0.6), (taken, COLOURS[name], 2.2)):
@@ -45,10 +53,11 @@ def draw_paths(figure: Figure, graph: Packed, paths: Mapping[str, Paths]) -> Non
         nodes = _own_nodes(graph, taken)
         axes.scatter(*place[nodes].T, s=26, color=COLOURS[name], zorder=3)
         if len(nodes) <= MOST_LABELS:
+            above = offset_copy(axes.transData, figure, y=6, units="points")
             for point, text in zip(place[nodes], graph.node_names(nodes).to_pylist(), strict=True):
-                axes.annotate(label(text, 12), point, (0, 6), textcoords="offset points", fontsize=7, ha="center")
+                axes.text(*point, label(text, 12), transform=above, fontsize=7, ha="center")
         total = graph.schema.sign * path_rewards(graph, paths[name])[0]
-        axes.set_title(f"{name}: {graph.schema.sense} {total:.5g}", color=COLOURS[name])
+        axes.set_title(f"{name}: {graph.schema.sense} {total:.5g}", color=COLOURS[name], y=1)
         axes.margins(0.02, 0.12)
         axes.set_axis_off()
 
@@ -75,7 +84,9 @@ def _layout(graph: Packed, edges: np.ndarray) -> np.ndarray:
 
 def draw_regrets(figure: Figure, rewards: Mapping[str, np.ndarray]) -> None:
     """For each policy, the share of graphs on which it loses more than a given amount."""
-    axes, colour = figure.subplots(), colours(list(rewards))
+    _fix_margins(figure, left=0.07, right=0.98, bottom=0.12, top=0.97)
+    axes = figure.subplots()
+    colour = colours(list(rewards))
     shares = np.linspace(0, 1, 201)
     for name in [name for name in rewards if name not in ("optimum", "random")]:
         axes.plot(np.quantile(rewards["optimum"] - rewards[name], 1 - shares), shares, color=colour[name], label=name)
@@ -86,6 +97,7 @@ def draw_regrets(figure: Figure, rewards: Mapping[str, np.ndarray]) -> None:
 
 def draw_curves(figure: Figure, history: Sequence[Mapping[str, float]], sense: str) -> None:
     """Path reward and regret over training, from the rows that `PathRewardLogger` keeps."""
+    _fix_margins(figure, left=0.09, right=0.98, bottom=0.12, top=0.95, wspace=0.25)
     left, right = figure.subplots(1, 2)
     sign = -1 if sense == "cost" else 1
 
