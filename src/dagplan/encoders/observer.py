@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dagplan.core.conform import conform
+from dagplan.core.heap import keep_freed_memory
 from dagplan.core.jit import kernel
 from dagplan.core.packed import Packed
 from dagplan.core.recurrences import optimum
@@ -219,6 +220,7 @@ class Observer(nn.Module):
         }
 
     def forward(self, graphs: Packed) -> Observation:
+        keep_freed_memory(len(graphs.target))
         graphs = conform(graphs, self.schema)
         device = self.reward_scale.device
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dagplan.core.errors import InputError
+from dagplan.core.heap import release_freed_memory
 from dagplan.core.packed import Packed
 from dagplan.core.paths import Paths, Ranked, best_paths, follow, path_rewards
 from dagplan.core.ranking import check_top
@@ -159,8 +160,11 @@ class Policy(nn.Module):
                 self.check_units(graphs)
             return self.choose(graphs, rng)
 
-        with self.deciding():
-            return choose_paths(dags, choose, columns, self.spec.schema, aliases)
+        try:
+            with self.deciding():
+                return choose_paths(dags, choose, columns, self.spec.schema, aliases)
+        finally:
+            release_freed_memory()
 
     def next_edge(
         self, graph: Any, at: Any = None, *, columns: Mapping[str, str] | None = None, check_units: bool = True

@@ -8,6 +8,7 @@ from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
 from dagplan.core.errors import InputError, listing
+from dagplan.core.heap import release_freed_memory
 from dagplan.core.packed import Packed
 from dagplan.core.spec import Spec
 from dagplan.data.base import DataModule
@@ -77,6 +78,7 @@ class PolicyModule(Serving):
 
     def teardown(self, stage: str) -> None:
         self._fitting = False
+        release_freed_memory()
 
     def open(self, data: DataModule, stage: str) -> None:
         """Have `data` read what this model needs for `stage`, and check that they suit each other."""
