@@ -82,6 +82,11 @@ def test_the_optimiser_and_the_schedule_are_plain_data_in_a_config(trips_options
     assert (group["momentum"], group["lr"]) == pytest.approx((0.9, 0.01 * 0.1**3))
 
 
+def test_the_warm_up_can_be_lengthened(data):
+    rates = [first for first, _ in rates_of(dagplan.OASS(schedule_options={"warm_up": 0.5}), data, 4)]
+    assert rates[0] == pytest.approx(0.005 / 2)
+
+
 @pytest.mark.parametrize("schedule", ["constant", "OneCycleLR", "CosineAnnealingLR", "ReduceLROnPlateau"])
 def test_a_schedule_takes_the_runs_length_by_itself(schedule, data):
     options = {"patience": 0, "threshold": 1e9, "threshold_mode": "abs"} if "Plateau" in schedule else None
@@ -97,6 +102,7 @@ def test_a_schedule_takes_the_runs_length_by_itself(schedule, data):
         ({"optimizer": "adam"}, "Did you mean 'Adam'"),
         ({"optimizer": "SGD", "optimizer_options": {"momentun": 1}}, "optimizer_options.*momentun"),
         ({"schedule": "StepLR"}, "schedule_options.*step_size"),
+        ({"schedule_options": {"warm_up": 3}}, "warm_up is a share"),
     ],
 )
 def test_a_wrong_optimiser_is_named(options, message, data):

@@ -36,7 +36,7 @@ class Method(Scoring, Storing):
         optimizer: The name of a class in torch.optim.
         optimizer_options: Its further arguments.
         schedule: "cosine" (with a warm-up), "constant", or the name of a class in torch.optim.lr_scheduler.
-        schedule_options: That class's further arguments. It moves at every step of the optimiser.
+        schedule_options: That class's further arguments, or cosine's `warm_up`. It moves at every step.
     """
 
     # Whether `loss` deals with rewards that were not observed, which are NaN. If not, it gets estimates in their place.

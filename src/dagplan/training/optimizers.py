@@ -30,7 +30,10 @@ SCHEDULES = ("cosine", "constant", *TORCH_SCHEDULES)
 class WarmCosine(LRScheduler):
     """A warm-up and a cosine decay, in proportion to the rate that each group has when training starts."""
 
-    def __init__(self, optimizer: Optimizer) -> None:
+    def __init__(self, optimizer: Optimizer, warm_up: float = WARM_UP) -> None:
+        if not 0 < warm_up <= 1:
+            raise ValueError("warm_up is a share of the run, above 0 and at most 1")
+        self.warm_up = warm_up
         self.started = False
         self.steps: int | None = None
         self.ceiling = 1.0
@@ -53,7 +56,7 @@ class WarmCosine(LRScheduler):
         warmth = 1.0
         progress = 0.5
         if self.steps:
-            warmth = min(1.0, (self.last_epoch + 1) / self.steps / WARM_UP)
+            warmth = min(1.0, (self.last_epoch + 1) / self.steps / self.warm_up)
             progress = min(1.0, self.last_epoch / self.steps)
         decay = 0.02 + 0.49 * (1 + math.cos(math.pi * progress))
         return [rate * self.ceiling * warmth * decay for rate in self.base_lrs]
@@ -82,7 +85,7 @@ def build_schedule(optimizer: Optimizer, options: Mapping[str, Any], steps: int 
     if options["schedule"] == "constant":
         return None
     if options["schedule"] == "cosine":
-        return WarmCosine(optimizer)
+        return _built(WarmCosine, optimizer, {}, options["schedule_options"], "schedule_options")
     kind = TORCH_SCHEDULES[options["schedule"]]
     from_the_run = {"total_steps": steps, "T_max": steps, "max_lr": options["learning_rate"]}
     accepted = inspect.signature(kind).parameters
@@ -105,7 +108,7 @@ def schedule_config(schedule: LRScheduler, trainer: L.Trainer) -> dict[str, Any]
 def check_names(optimizer: str, schedule: str, schedule_options: Mapping[str, Any] | None) -> None:
     check_choice("optimizer", optimizer, OPTIMIZERS)
     check_choice("schedule", schedule, SCHEDULES)
-    if schedule_options and schedule not in TORCH_SCHEDULES:
+    if schedule_options and schedule == "constant":
         raise InputError(f"The {schedule} schedule takes no schedule_options.")
 
 
