@@ -14,6 +14,10 @@ from dagplan.graph.attributes import array
 from dagplan.policy.base import Policy
 
 LIGHTEST = 0.045  # A node of less weight is mostly left out of the backward pass, and otherwise has this weight.
+CHUNK_NODES = 4096  # are scored together. Larger arrays are handed back to the system, and paged in again each time.
+FIRST_PULL = 0.1  # the most that a node's gradient adds up to when a blind policy starts, in typical wrong turns
+PULL_DOUBLINGS = 150  # of that limit in a whole run, so that it is gone after about a tenth
+BARRIER = 0.3  # the weight of a blind policy's mean log probability, as a share of the entropy's
 
 
 class Layered(NamedTuple):
@@ -26,7 +30,7 @@ class Layered(NamedTuple):
     starts: int  # the first so many nodes
     counted: np.ndarray  # [N] whether the node's own choice is learned from
     lots: np.ndarray  # [N] from 0 to 1: they decide which light nodes are left out
-    barrier: float  # the weight of the mean log probability, as a share of the entropy's
+    blind: bool  # whether the policy starts with no plan to follow
     logits: Callable[[np.ndarray | slice], tuple[Tensor, Tensor]]  # of some nodes [n, A], and a penalty [n] on them
 
 
@@ -35,15 +39,17 @@ class LayeredPolicy(Policy):
         raise NotImplementedError
 
 
-def layered_loss(graph: Layered, rule: Rule, scale: float, penalty: float) -> Tensor:
+def layered_loss(graph: Layered, rule: Rule, scale: float, penalty: float, progress: float = 1.0) -> Tensor:
     """The loss of `oass_loss`, in units of `scale`, with each node weighted by the root of its visit probability.
 
     Most nodes are ones that no sensible policy reaches, so equal weights waste the network, while the probability
     itself never mends a state that the policy has learned to avoid. `rule.visit_weighting` does take the probability.
+    `progress` is the share of training that is done.
     """
-    with torch.no_grad():
-        logits = array(graph.logits(slice(None))[0])[graph.mask]
     nodes = len(graph.mask)
+    with torch.no_grad():
+        parts = [graph.logits(slice(first, first + CHUNK_NODES))[0] for first in range(0, nodes, CHUNK_NODES)]
+    logits = array(torch.cat(parts))[graph.mask]
     reward = graph.reward / scale
     offsets = pointers(np.append(graph.mask.sum(axis=1), 0))
     policy = softmax(offsets, logits)
@@ -58,8 +64,13 @@ def layered_loss(graph: Layered, rule: Rule, scale: float, penalty: float) -> Te
     _, gradient[graph.mask] = loss_and_gradient(
         edge_index, np.array([0, nodes + 1]), reward, np.zeros(nodes + 1), logits, unweighted
     )
-    # The entropy's gradient vanishes with an action's probability, so one that is harmful early on would never return.
-    gradient[graph.mask] += graph.barrier * rule.entropy * (policy - 1 / np.diff(offsets)[graph.source])
+    if graph.blind and not rule.visit_weighting:
+        # At first a few ruinous nodes would drown out all the others.
+        limit = FIRST_PULL * 2 ** (PULL_DOUBLINGS * progress)
+        gradient /= np.maximum(np.abs(gradient).sum(axis=1, keepdims=True, dtype=np.float64) / limit, 1)
+    if graph.blind:
+        # The entropy's gradient vanishes with an action's probability, so one that is harmful early would never return.
+        gradient[graph.mask] += BARRIER * rule.entropy * (policy - 1 / np.diff(offsets)[graph.source])
     live, penalties = graph.logits(kept)
     weights = live.new_tensor(np.maximum(weight[kept], LIGHTEST))
     surrogate = (weights * ((live * live.new_tensor(gradient[kept])).sum(dim=1) + penalty * penalties)).sum()

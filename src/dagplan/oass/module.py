@@ -80,7 +80,7 @@ class OASS(Method):
             log = options["extra_function"] == "log"
             rule = Rule(float(options["gamma"]), baseline, log, options["visit_weighting"], float(entropy))
             graph = self.policy.layered(graphs, self.data.task)
-            return layered_loss(graph, rule, self.policy.reward_scale, options["regression"])
+            return layered_loss(graph, rule, self.policy.reward_scale, options["regression"], self.progress)
 
         encoding = self.policy.encode(graphs)
         logits = self.policy.head(encoding)

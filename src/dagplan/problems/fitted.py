@@ -18,11 +18,12 @@ from dagplan.problems.lookahead import Lookahead, usual_values
 from dagplan.problems.outline import Outline
 from dagplan.problems.running import Runs, following, run
 from dagplan.problems.scaling import Scaling
-from dagplan.problems.simulator import Simulator, State, stacked
+from dagplan.problems.simulator import Simulator, State, stacked, take
 from dagplan.problems.unrolling import Unrolled, hindsight, training_states, unroll
 
 PROBED_EPISODES = 64  # are unrolled to see what states and rewards there are, or fewer if they are long
 PROBED_DECISIONS = 3500
+SCALED_STATES = 10_000  # of theirs, from which the scaling is fitted
 FORECAST_CELLS = 6_000_000  # decisions times steps, on which the forecast is fitted
 WARM_UPS = 3  # windows through which a continuing process runs to find its usual states
 
@@ -101,16 +102,17 @@ def fit(history: History, training: Spans, lookahead: int | None) -> Fitted:
     probe = _episodes(history, training.spaced(min(PROBED_EPISODES, max(PROBED_DECISIONS // outline.steps, 4))))
     graph = unroll(simulator, probe)
     counters = _counters(graph)
-    best = _best_runs(simulator, probe)
     if outline.continuing:
         for _ in range(WARM_UPS):
-            probe = replace(probe, start=_carried_over(best, bool(counters)))
-            best = _best_runs(simulator, probe)
+            probe = replace(probe, start=_carried_over(_best_runs(simulator, probe), bool(counters)))
         graph = unroll(simulator, probe)
 
-    examples = _episodes(history, training.spaced(max(FORECAST_CELLS // outline.steps**2, 4)))
+    examples = probe
+    if not outline.clocked:
+        examples = _episodes(history, training.spaced(max(FORECAST_CELLS // outline.steps**2, 4)))
     rows = examples.rows[:, examples.first : examples.first + outline.steps, len(outline.hidden) :]
-    states = stacked(graph.state, outline.fields, len(graph.step)).astype(np.float64)
+    sampled = np.random.default_rng(0).permutation(len(graph.step))[:SCALED_STATES]
+    states = stacked(take(graph.state, sampled), outline.fields, len(sampled)).astype(np.float64)
     figures = Figures(
         reward_scale=_typical_wrong_turn(graph),
         constant=_best_constant(simulator, _episodes(history, training.spaced(256))),
@@ -130,6 +132,7 @@ def fit(history: History, training: Spans, lookahead: int | None) -> Fitted:
     # Where a row is not seen, a fine lattice is worth more than a long view. Where it is, a long view comes first,
     # and scenarios only if there is work to spare.
     wanted = min(outline.steps, 48 if outline.sees_its_row else 12)
+    best = _best_runs(simulator, probe)
     coarse = Lattice.fit(graph.state, graph.step, best.state, free, 2 * LEAST_POINTS)
     if outline.sees_its_row and coarse.size * len(outline.actions) * len(forecast.later_shocks) * wanted > work:
         forecast = replace(forecast, later_shocks=forecast.first_shocks)

@@ -33,7 +33,6 @@ from dagplan.problems.unrolling import Unrolled, unroll
 NO_DAGS = "This model decides a Problem, so it plans on no DAG. Give it a ProblemDataModule, or --data.task."
 WORST_PLAN = -250.0  # typical wrong turns: the lookahead's values are cut off here, so that they stay finite
 FEW_STATES = 8
-BARRIER = 0.3  # keeps every action alive, where no plan does
 PRIOR_DECISIONS = 140.0  # With this many to learn from, a correction of one logit costs one typical wrong turn.
 
 
@@ -232,8 +231,8 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
         # Any number from 0 to 1 will do that depends on the node alone and not on its batch.
         place = np.arange(len(decision)) - np.searchsorted(decision, decision)
         lots = (numbers[graph.episode] * np.sqrt(2) + graph.step * np.sqrt(3) + place * np.sqrt(5)) % 1
-        barrier = BARRIER if plan is None else 0.0
-        return Layered(graph.mask, graph.source, graph.target, reward, len(episodes), counted, lots, barrier, logits)
+        blind = plan is None
+        return Layered(graph.mask, graph.source, graph.target, reward, len(episodes), counted, lots, blind, logits)
 
     def batch_scores(self, graphs: Packed, task: Any) -> dict[str, float]:
         bench = task.bench(self.spec)
