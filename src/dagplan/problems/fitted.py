@@ -27,12 +27,14 @@ SCALED_STATES = 10_000  # of theirs, from which the scaling is fitted
 FORECAST_CELLS = 6_000_000  # decisions times steps, on which the forecast is fitted
 WARM_UPS = 3  # windows through which a continuing process runs to find its usual states
 
-# The lookahead's work is counted in entries of `step`'s arrays, each of which takes some 30 ns.
+# The lookahead's work is counted in entries of `step`'s arrays, each of which takes some 15 ns.
 WORK = 700_000_000  # for all the rows
 LEAST_WORK = 2500  # for one decision
 MOST_WORK = 40_000
 LEAST_POINTS = 16  # of the lattice
 MOST_POINTS = 256
+SHORTEST_HORIZON = 12  # rows to which an affordable lookahead may be cut back
+NEGLIGIBLE = 0.01  # of a typical wrong turn
 
 
 class Figures(NamedTuple):
@@ -142,9 +144,27 @@ def fit(history: History, training: Spans, lookahead: int | None) -> Fitted:
     if outline.continuing:
         lattice.usual[:] = lattice.usual[-1]
     horizon = min(lookahead or max(int(work // (per_point * lattice.size)), 4), outline.steps)
-    figures = figures._replace(horizon=horizon, plans=lookahead != 0)
     tail = usual_values(simulator, lattice, probe)
+    if not lookahead:
+        longest = Lookahead(simulator, lattice, horizon, tail, forecast.scenarios)
+        horizon = _sufficient_horizon(longest, probe, figures.reward_scale)
+    figures = figures._replace(horizon=horizon, plans=lookahead != 0)
     return replace(fitted, figures=figures, forecast=forecast, lattice=lattice, tail=tail)
+
+
+def _sufficient_horizon(longest: Lookahead, probe: Episodes, reward_scale: float) -> int:
+    """The shortest at which states compare as they do at the longest. Most problems forget their state in time."""
+    horizon = SHORTEST_HORIZON
+    if longest.horizon <= 2 * horizon:
+        return longest.horizon
+    seen = probe.seen(0, -(-PROBED_EPISODES // len(probe)))
+    values = longest.outlook(seen).values
+    while horizon < longest.horizon:
+        shorter = replace(longest, horizon=horizon).outlook(seen).values
+        if np.ptp(shorter - values, axis=1).max() <= NEGLIGIBLE * reward_scale:
+            return horizon
+        horizon += horizon // 2
+    return longest.horizon
 
 
 def _episodes(history: History, spans: Spans) -> Episodes:

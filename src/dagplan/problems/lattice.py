@@ -5,11 +5,14 @@ The unrolled graph's own nodes will not do: which of them exist depends on the f
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from dagplan.core.jit import kernel
 from dagplan.problems.simulator import State
+
+BUCKETS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +83,15 @@ class Lattice:
     def _grid(self) -> tuple[np.ndarray, np.ndarray]:
         return self.knots[self.counts > 0], self.counts[self.counts > 0]
 
+    @cached_property
+    def _line(self) -> "Line":
+        return Line.of(self._grid[0][0, : self.size])
+
     def interpolate(self, values: np.ndarray, row: np.ndarray, state: State) -> np.ndarray:
         """[N] the value of each state in its `row` [N] of `values` [D, G]. Past the last knot it stays level."""
+        if len(self.axes) == 1:
+            line = state[self.axes[0]].astype(np.float64, copy=False)
+            return _interpolate_line(self._line, values, row, line)
         points = np.empty((len(self.axes), len(row)))
         for axis, name in enumerate(self.axes):
             points[axis] = state[name]
@@ -103,6 +113,43 @@ def _knots(distinct: np.ndarray, favoured: np.ndarray, count: int) -> np.ndarray
         place = place + 2 * np.clip((distinct - low) / (high - low), 0, 1)
     position = np.interp(np.linspace(place[0], place[-1], count), place, np.arange(len(distinct)))
     return np.unique(distinct[position.round().astype(int)])
+
+
+class Line(NamedTuple):
+    """The knots of a lattice with one axis, and a table that finds the one below a value with no search."""
+
+    knots: np.ndarray  # [G]
+    slopes: np.ndarray  # [G] 1 over the distance to the next knot; 0 at the last
+    below: np.ndarray  # [BUCKETS + 1] the last knot before each of the equal buckets between the first and last
+
+    @staticmethod
+    def of(knots: np.ndarray) -> "Line":
+        edges = np.linspace(knots[0], knots[-1], BUCKETS + 1)
+        below = np.maximum(knots.searchsorted(edges) - 1, 0)
+        return Line(knots.copy(), np.append(1 / np.diff(knots), 0.0), below.astype(np.uint64))
+
+
+@kernel
+def _interpolate_line(line: Line, values: np.ndarray, row: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """`_interpolate` for the usual lattice, of one field."""
+    knots, slopes, below = line
+    last = np.uint64(len(knots) - 1)
+    one = np.uint64(1)
+    per_bucket = BUCKETS / (knots[-1] - knots[0])
+    result = np.empty(len(row))
+    low = high = np.uint64(0)
+    share = 0.0
+    for i in range(len(row)):
+        if i == 0 or points[i] != points[i - 1]:
+            point = min(points[i], knots[-1]) if points[i] > knots[0] else knots[0]
+            low = below[np.uint64((point - knots[0]) * per_bucket)]
+            while low < last and knots[low + one] <= point:
+                low += one
+            high = min(low + one, last)
+            share = (point - knots[low]) * slopes[low]
+        own = np.uint64(row[i])
+        result[i] = (1 - share) * values[own, low] + share * values[own, high]
+    return result
 
 
 @kernel

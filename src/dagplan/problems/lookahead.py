@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dagplan.core.jit import kernel
 from dagplan.problems.episodes import Episodes, Seen
 from dagplan.problems.forecast import Scenarios
 from dagplan.problems.lattice import Lattice
@@ -109,26 +110,46 @@ def backup(
     simulator: Simulator, lattice: Lattice, stage: int, rows: np.ndarray, weights: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
     """[D, G] the lattice's values before a stage, from its scenarios [D, K, columns] and the values after it."""
-    if len(weights) > 1 and simulator.outline.sees_its_row:
-        apart = rows.reshape(len(values) * len(weights), 1, rows.shape[2])
-        each = backup(simulator, lattice, stage, apart, np.ones(1), values.repeat(len(weights), axis=0))
-        return weights @ each.reshape(len(values), len(weights), lattice.size)
     points = lattice.states(stage)
     point, action = simulator.mask(points, lattice.size).nonzero()
-    count = len(values)
-    if not count or not len(point):
+    if not len(values) or not len(point):
         return values
-    outlook = Outlook(rows, weights, values, np.zeros(0))
-    decision = np.tile(np.arange(count), len(point))
-    state = {name: column[point].repeat(count) for name, column in points.items()}
-    q = _expected(simulator, lattice, state, action.repeat(count), decision, outlook).reshape(len(point), count)
-    every = np.full((lattice.size, len(simulator.actions), count), -np.inf)
-    every[point, action] = q
-    best = every.max(axis=1)
+    choices = take(points, point)
+    size = max(1, CALL_SIZE // (len(point) * len(weights)))
+    before = np.empty(values.shape)
+    for first in range(0, len(values), size):
+        part = slice(first, first + size)
+        own = rows[part].reshape(-1, rows.shape[2])
+        state = {name: column.repeat(len(own)) for name, column in choices.items()}
+        decision = np.tile(np.arange(len(own)) // len(weights), len(point))
+        row = np.tile(own.T, len(point))
+        totals = _totals(simulator, lattice, state, action.repeat(len(own)), row, values[part], decision)
+        if simulator.outline.sees_its_row:
+            best = _best_at_points(totals.reshape(len(point), -1), point, lattice.size)
+            before[part] = _mean(best, weights).reshape(lattice.size, -1).T
+        else:
+            before[part] = _best_at_points(_mean(totals, weights).reshape(len(point), -1), point, lattice.size).T
+    return before
+
+
+@kernel
+def _best_at_points(q: np.ndarray, point: np.ndarray, points: int) -> np.ndarray:
+    """[G, N] the best finite value in q [M, N] among each point's actions. `point` [M] says whose they are."""
+    best = np.full((points, q.shape[1]), -np.inf)
+    for choice in range(len(q)):
+        own = best[point[choice]]
+        for i, value in enumerate(q[choice]):
+            own[i] = value if own[i] < value < np.inf else own[i]
     # A point from which nothing works is a combination that never occurs. It must not swamp its neighbours.
-    works = best > -np.inf
-    worst = np.where(works, best, np.inf).min(axis=0)
-    return np.where(works, best, np.where(worst < np.inf, worst, 0.0)).T
+    worst = np.full(q.shape[1], np.inf)
+    for own in best:
+        for i, value in enumerate(own):
+            worst[i] = value if -np.inf < value < worst[i] else worst[i]
+    worst[worst == np.inf] = 0.0
+    for own in best:
+        for i, value in enumerate(own):
+            own[i] = value if value > -np.inf else worst[i]
+    return best
 
 
 def _expected(
@@ -140,17 +161,34 @@ def _expected(
     q = np.empty(len(action))
     for first in range(0, len(action), size):
         part = slice(first, first + size)
-        row = {
-            name: outlook.rows[:, :, column][decision[part]].ravel()
-            for column, name in enumerate(simulator.outline.columns)
-        }
+        row = outlook.rows.take(decision[part], axis=0).reshape(-1, outlook.rows.shape[2]).T.copy()
         before = {name: values[part].repeat(scenarios) for name, values in state.items()}
-        with np.errstate(all="ignore"):  # Made-up states and rows may be ones that `step` was never meant for.
-            after, reward = simulator.imagine(before, action[part].repeat(scenarios), row)
-            total = reward + lattice.interpolate(outlook.values, decision[part].repeat(scenarios), after)
-            q[part] = total.reshape(-1, scenarios) @ outlook.weights
+        taken = action[part].repeat(scenarios)
+        totals = _totals(simulator, lattice, before, taken, row, outlook.values, decision[part].repeat(scenarios))
+        q[part] = _mean(totals, outlook.weights)
     q[~np.isfinite(q)] = -np.inf
     return q
+
+
+@np.errstate(all="ignore")  # Made-up states and rows may be ones that `step` was never meant for.
+def _totals(
+    simulator: Simulator,
+    lattice: Lattice,
+    state: State,
+    action: np.ndarray,
+    row: np.ndarray,
+    values: np.ndarray,
+    decision: np.ndarray,
+) -> np.ndarray:
+    """[N] each action's reward on its `row` [columns, N], plus the `values` [D, G] of where it leads."""
+    after, reward = simulator.imagine(state, action, dict(zip(simulator.outline.columns, row, strict=True)))
+    return reward + lattice.interpolate(values, decision, after)
+
+
+@np.errstate(all="ignore")
+def _mean(totals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[N] over the scenarios of [N * K]."""
+    return totals.reshape(-1, len(weights)) @ weights
 
 
 def _whole_rows(uncertain: np.ndarray, known: np.ndarray) -> np.ndarray:
