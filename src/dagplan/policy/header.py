@@ -3,13 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
+from torch import Tensor
 
 from dagplan.core.errors import InputError
 from dagplan.core.schema import LEVELS, Column, Schema
 from dagplan.core.spec import Spec
 from dagplan.core.view import View
+
+_TENSORS: WeakKeyDictionary[Spec, dict[str, Tensor]] = WeakKeyDictionary()
 
 
 def write_spec(spec: Spec) -> dict[str, Any]:
@@ -22,8 +26,15 @@ def write_spec(spec: Spec) -> dict[str, Any]:
         "world": spec.world,
         "coded": list(spec.coded),
         "aliases": {str(ours): str(theirs) for ours, theirs in spec.aliases.items()},
-        "memory": {name: torch.tensor(values) for name, values in spec.memory.items()},
+        "memory": _memory_tensors(spec),
     }
+
+
+def _memory_tensors(spec: Spec) -> dict[str, Tensor]:
+    """The same ones each time. A checkpoint describes its policy twice, and `torch.save` then writes them once."""
+    if spec not in _TENSORS:
+        _TENSORS[spec] = {name: torch.tensor(values) for name, values in spec.memory.items()}
+    return dict(_TENSORS[spec])
 
 
 def read_spec(header: Mapping[str, Any]) -> Spec:
