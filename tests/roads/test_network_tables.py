@@ -51,6 +51,17 @@ def test_the_best_route_is_that_of_enumeration_where_dijkstra_misses_it(priced, 
     assert missed > 0
 
 
+def test_readings_are_sorted_by_link_time_and_cost(monkeypatch):
+    monkeypatch.setattr("dagplan.roads.readings.SORTED_TOGETHER", 20)
+    rng = np.random.default_rng(0)
+    second, link, cost, seconds = rng.integers(1, 4, (4, 50)) - [[0], [1], [0], [0]]
+    names = np.array(["ab", "bc", "ac"])[link]
+    readings = pd.DataFrame({"time": at(second), "link": names, "cost": cost, "seconds": seconds})
+    feed = read_city(triangle(readings=readings), Choices()).readings.feed
+    found = zip(np.arange(3).repeat(np.diff(feed.ptr)), feed.time % 60, feed.cost, feed.seconds, strict=True)
+    assert list(found) == sorted(zip(link, second, cost, seconds, strict=True))
+
+
 def test_solve_reads_a_folder_without_torch():
     Path("city").mkdir()
     for name, frame in triangle().items():

@@ -95,6 +95,11 @@ def test_it_learns_what_the_rules_cannot_see_and_draws_maps(model):
     assert (model.parent / "plots/test_worst_1.png").stat().st_size > 10_000
 
 
+def test_a_checkpoint_holds_the_usual_costs_once(model):
+    usual = dagplan.load_pretrained(model).spec.memory["usual"]
+    assert model.read_bytes().count(usual.tobytes()) == 1
+
+
 def test_scores_are_those_of_driving_the_written_routes(model, folder, frames):
     scores = metrics("test", "--pretrained", model)
     assert scores == json.loads(model.with_name("metrics.json").read_text())

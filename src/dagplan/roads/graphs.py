@@ -55,6 +55,18 @@ class TripGraphs:
         city = self.habits.city
         return first_held_out(city.trips, city.readings.zone) if self.training else np.inf
 
+    @cached_property
+    def _idle(self) -> list[tuple[Cutter, np.ndarray]]:
+        return []
+
+    def _workspace(self) -> tuple[Cutter, np.ndarray]:
+        """Arrays as large as the network, which a batch borrows. Making them for each would cost links times trips."""
+        try:
+            return self._idle.pop()
+        except IndexError:
+            city = self.habits.city
+            return Cutter(city.links.roads, city.readings.feed, self.limits), np.zeros((city.links.roads.junctions, 2))
+
     def take(self, graphs: Positions) -> Packed:
         city = self.habits.city
         roads = city.links.roads
@@ -64,8 +76,7 @@ class TripGraphs:
         journeys, seen_until = self._schedule(graphs, city.trips.journeys.take(trips))
         offsets = city.readings.zone.local(journeys.departure) - journeys.departure
 
-        cut = Cutter(roads, feed, self.limits)
-        around = np.zeros((roads.junctions, 2))
+        cut, around = self._workspace()
         cuts = []
         tables = []
         rows = []  # of the tables, end to end, for each edge
@@ -81,6 +92,7 @@ class TripGraphs:
             cuts.append(dag)
             rows.append(filled + row)
             filled += len(links)
+        self._idle.append((cut, around))
 
         packed = _pack(cuts)
         edge_counts = np.diff(packed.edge_ptr)

@@ -68,11 +68,12 @@ def link_keys(links: Links) -> np.ndarray:
     sources = links.junction_names.take(links.roads.source).to_pylist()
     targets = links.junction_names.take(links.roads.target).to_pylist()
     names = links.names.to_pylist() if links.named else [None] * len(links)
-    seen: dict[tuple[str, str, str | None], int] = {}
+    seen: dict[str, int] = {}
     digests = []
-    for key in zip(sources, targets, names, strict=True):
-        seen[key] = seen.get(key, 0) + 1
-        digests.append(hashlib.blake2b(ascii((key, seen[key])).encode(), digest_size=8).digest())
+    for key in map(ascii, zip(sources, targets, names, strict=True)):
+        count = seen.get(key, 0) + 1
+        seen[key] = count
+        digests.append(hashlib.blake2b(f"({key}, {count})".encode(), digest_size=8).digest())
     return np.frombuffer(b"".join(digests), dtype="<i8").astype(np.int64)
 
 

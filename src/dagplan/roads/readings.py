@@ -22,6 +22,7 @@ from dagplan.tables.rows import Rows, hold, quoted
 from dagplan.tables.stamps import StampError
 
 UNITS = {"seconds": 1.0, "minutes": 60.0}
+SORTED_TOGETHER = 8192  # readings, or those of one link if it has more
 MOST_CLOCK_CHANGES = 200
 
 
@@ -176,12 +177,19 @@ def _take_places(free: np.ndarray, links: np.ndarray) -> np.ndarray:
 
 def _sort_by_time(feed: Feed) -> None:
     """In place. Readings of one moment go by their cost, so that the order of the rows makes no difference."""
-    for first, stop in pairwise(feed.ptr.tolist()):
-        times = feed.time[first:stop]
-        if (times[1:] > times[:-1]).all():
+    bounds = np.append(feed.ptr.searchsorted(np.arange(0, len(feed.time), SORTED_TOGETHER)), len(feed.ptr) - 1)
+    for first, stop in pairwise(np.unique(bounds).tolist()):
+        rows = slice(feed.ptr[first], feed.ptr[stop])
+        link = np.arange(stop - first).repeat(np.diff(feed.ptr[first : stop + 1]))
+        times = feed.time[rows]
+        if ((np.diff(times) > 0) | (np.diff(link) > 0)).all():
             continue
-        order = np.lexsort((feed.seconds[first:stop], feed.cost[first:stop], times))
+        order = np.lexsort((times, link))
+        repeats = np.flatnonzero((np.diff(times[order]) == 0) & (np.diff(link) == 0))
+        places = np.union1d(repeats, repeats + 1)
+        tied = order[places]
+        order[places] = tied[np.lexsort((feed.seconds[rows][tied], feed.cost[rows][tied], times[tied], link[tied]))]
         for values in (feed.time, feed.seconds, feed.features):
-            values[first:stop] = values[first:stop][order]
+            values[rows] = values[rows][order]
         if feed.cost is not feed.seconds:
-            feed.cost[first:stop] = feed.cost[first:stop][order]
+            feed.cost[rows] = feed.cost[rows][order]
