@@ -7,6 +7,7 @@ import torch
 import dagplan
 from dagplan.core.coefficients import Rule
 from dagplan.oass.layered import Layered, layered_loss
+from dagplan.problems.fitted import Fitted
 from dagplan.problems.forecast import Forecast
 from dagplan.problems.history import History, Spans
 from dagplan.problems.lattice import Lattice
@@ -116,3 +117,28 @@ def test_the_lattice_interpolates_a_bilinear_function_exactly():
     between = {"x": states["x"], "y": rng.uniform(0, 2, 500)}
     values = lattice.interpolate((points["x"] * (1 + points["y"]))[None], np.zeros(500, dtype=np.int64), between)
     assert values == pytest.approx(between["x"] * (1 + between["y"]))
+
+
+def test_a_lattice_of_one_field_interpolates_as_numpy_does():
+    rng = np.random.default_rng(0)
+    states = {"x": rng.lognormal(0, 4, 500)}
+    lattice = Lattice.fit(states, np.zeros(500, dtype=np.int64), states, ["x"], 40)
+    knots = lattice.states(0)["x"]
+    values = rng.normal(size=len(knots))
+    between = np.concatenate([knots, rng.lognormal(0, 5, 500), [-1, np.inf]])
+    found = lattice.interpolate(values[None], np.zeros(len(between), dtype=np.int64), {"x": between})
+    assert found == pytest.approx(np.interp(between, knots, values))
+
+
+def test_the_lookahead_is_cut_back_only_where_later_rows_change_nothing():
+    def hoard(self, state, action, row):
+        """What is held at the end is sold at the last row's known price."""
+        sold = (state["row"] == 39) * (state["servers"] + action) * row["usual"]
+        return {"servers": state["servers"] + action, "row": state["row"] + 1}, sold - 3 * action
+
+    def horizon(**attributes):
+        data = dagplan.ProblemDataModule(changed(Servers, steps=40, **attributes), loads(400))
+        return Fitted.from_memory(data.task.load().memory).figures.horizon
+
+    assert horizon() < 20
+    assert horizon(step=hoard, start={"servers": 2, "row": 0}) == 40
