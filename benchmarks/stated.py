@@ -1,26 +1,23 @@
 """The problems that benchmarks/problems.py measures, as a user would state them."""
 
+import sys
+from pathlib import Path
+
 import numpy as np
 
 import dagplan
 
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import puzzles
 
-class Servers(dagplan.Problem):
-    """Choose how many servers run, before the load is seen."""
+
+class Servers(puzzles.Servers):
+    """The tests' problem, at the size that docs/problems.md gives it."""
 
     actions = (-3, -2, -1, 0, 1, 2, 3)
     start = {"servers": 7}
     steps = 48
-    past = ("load",)
-    known = ("usual",)
-
-    def allowed(self, state, action):
-        return (state["servers"] + action >= 1) & (state["servers"] + action <= 12)
-
-    def step(self, state, action, row):
-        servers = state["servers"] + action
-        cost = servers + 8 * np.maximum(row["load"] - servers, 0) + 1.5 * np.maximum(action, 0)
-        return {"servers": servers}, -cost
+    most = 12
 
 
 class Generator(dagplan.Problem):

@@ -14,9 +14,10 @@ class Servers(dagplan.Problem):
     steps = 6
     past = ("load",)
     known = ("usual",)
+    most = 5  # servers
 
     def allowed(self, state, action):
-        return (state["servers"] + action >= 1) & (state["servers"] + action <= 5)
+        return (state["servers"] + action >= 1) & (state["servers"] + action <= self.most)
 
     def step(self, state, action, row):
         servers = state["servers"] + action
