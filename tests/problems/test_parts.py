@@ -133,12 +133,12 @@ def test_a_lattice_of_one_field_interpolates_as_numpy_does():
 def test_the_lookahead_is_cut_back_only_where_later_rows_change_nothing():
     def hoard(self, state, action, row):
         """What is held at the end is sold at the last row's known price."""
-        sold = (state["row"] == 39) * (state["servers"] + action) * row["usual"]
-        return {"servers": state["servers"] + action, "row": state["row"] + 1}, sold - 3 * action
+        sold = (state["hour"] == 49) * (state["servers"] + action) * row["usual"]
+        return {"servers": state["servers"] + action, "hour": state["hour"] + 1}, sold - 9 * (action > 0)
 
     def horizon(**attributes):
-        data = dagplan.ProblemDataModule(changed(Servers, steps=40, **attributes), loads(400))
+        data = dagplan.ProblemDataModule(changed(Servers, steps=50, **attributes), loads(400))
         return Fitted.from_memory(data.task.load().memory).figures.horizon
 
-    assert horizon() < 20
-    assert horizon(step=hoard, start={"servers": 2, "row": 0}) == 40
+    assert horizon() < 30
+    assert horizon(step=hoard, start={"servers": 2, "hour": 0}) == 50

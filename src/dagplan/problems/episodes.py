@@ -106,6 +106,10 @@ class Episodes:
 
 
 def _windows(rows: np.ndarray, size: int) -> np.ndarray:
-    """[T * E, size, C] copies of every run of `size` rows in [E, T + size - 1, C]."""
-    windows = sliding_window_view(rows, size, axis=1).transpose(1, 0, 3, 2).copy()
-    return windows.reshape(windows.shape[0] * windows.shape[1], size, rows.shape[2])
+    """[T * E, size, C] copies of every run of `size` rows in [E, T + size - 1, C].
+
+    Each column's run is contiguous, since arithmetic along a last axis of two or three columns is slow.
+    """
+    columns = np.ascontiguousarray(rows.transpose(0, 2, 1))
+    windows = sliding_window_view(columns, size, axis=2).transpose(2, 0, 1, 3).copy()
+    return windows.reshape(windows.shape[0] * windows.shape[1], rows.shape[2], size).transpose(0, 2, 1)

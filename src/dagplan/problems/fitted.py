@@ -10,7 +10,7 @@ from dagplan.core.errors import InputError
 from dagplan.core.packed import pointers
 from dagplan.core.recurrences import optimum
 from dagplan.problems import players
-from dagplan.problems.episodes import Episodes
+from dagplan.problems.episodes import Episodes, Seen
 from dagplan.problems.forecast import Forecast
 from dagplan.problems.history import History, Spans
 from dagplan.problems.lattice import Lattice
@@ -33,7 +33,9 @@ LEAST_WORK = 2500  # for one decision
 MOST_WORK = 40_000
 LEAST_POINTS = 16  # of the lattice
 MOST_POINTS = 256
-SHORTEST_HORIZON = 12  # rows to which an affordable lookahead may be cut back
+LONG_HORIZON = 48  # rows; one that is longer is cut back if that changes no plan
+SHORTEST_HORIZON = 12
+PROBED_HORIZONS = 12  # episodes, and steps in each, at which that is tried
 NEGLIGIBLE = 0.01  # of a typical wrong turn
 
 
@@ -133,7 +135,7 @@ def fit(history: History, training: Spans, lookahead: int | None) -> Fitted:
     free = [name for name in outline.fields if outline.continuing or name not in counters]
     # Where a row is not seen, a fine lattice is worth more than a long view. Where it is, a long view comes first,
     # and scenarios only if there is work to spare.
-    wanted = min(outline.steps, 48 if outline.sees_its_row else 12)
+    wanted = min(outline.steps, LONG_HORIZON if outline.sees_its_row else SHORTEST_HORIZON)
     best = _best_runs(simulator, probe)
     coarse = Lattice.fit(graph.state, graph.step, best.state, free, 2 * LEAST_POINTS)
     if outline.sees_its_row and coarse.size * len(outline.actions) * len(forecast.later_shocks) * wanted > work:
@@ -154,11 +156,14 @@ def fit(history: History, training: Spans, lookahead: int | None) -> Fitted:
 
 def _sufficient_horizon(longest: Lookahead, probe: Episodes, reward_scale: float) -> int:
     """The shortest at which states compare as they do at the longest. Most problems forget their state in time."""
-    horizon = SHORTEST_HORIZON
-    if longest.horizon <= 2 * horizon:
+    if longest.horizon <= LONG_HORIZON:
         return longest.horizon
-    seen = probe.seen(0, -(-PROBED_EPISODES // len(probe)))
+    few = probe.take(np.arange(min(len(probe), PROBED_HORIZONS)))
+    steps = np.linspace(0, probe.longest, PROBED_HORIZONS, endpoint=False).astype(int)
+    views = [few.seen(step, step + 1) for step in steps]
+    seen = Seen(*map(np.concatenate, zip(*views, strict=True)))
     values = longest.outlook(seen).values
+    horizon = SHORTEST_HORIZON
     while horizon < longest.horizon:
         shorter = replace(longest, horizon=horizon).outlook(seen).values
         if np.ptp(shorter - values, axis=1).max() <= NEGLIGIBLE * reward_scale:

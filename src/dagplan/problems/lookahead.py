@@ -45,7 +45,7 @@ class Lookahead:
 
     def recall(self, seen: Seen) -> Outlook:
         """`outlook`, kept by the view's contents: the model, `replanning` and every validation ask for the same."""
-        key = b"".join(hashlib.sha1(part.data, usedforsecurity=False).digest() for part in seen)
+        key = b"".join(hashlib.sha1(part.ravel("K").data, usedforsecurity=False).digest() for part in seen)
         if key in self._remembered:
             return self._remembered[key]
         outlook = self.outlook(seen)
