@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import lightning as L
@@ -14,7 +15,7 @@ from dagplan.core.schema import LEVELS, SPLITS, Schema
 from dagplan.core.sources import Dataset, Graphs
 from dagplan.core.spec import Spec
 from dagplan.core.view import NO_HORIZON, View
-from dagplan.data.batches import AtTheEnd, Batches, InOrder, Progress, Shuffled, loader
+from dagplan.data.batches import AtTheEnd, Batches, InOrder, Prepare, Progress, Shuffled, loader
 from dagplan.data.sample import graphs_within, random_sample, thinned
 from dagplan.tasks.base import BaseTask, Need
 
@@ -50,6 +51,7 @@ class DataModule(L.LightningDataModule):
         self.num_workers = num_workers
         self.order_seed = int(os.environ.get("PL_GLOBAL_SEED", 0))
         self.clock: Progress = AtTheEnd()  # A model that trains on these graphs puts its own here.
+        self.preparer: Callable[[], Prepare | None] | None = None  # And here, what gives its last step of loading.
         self.version = ""  # changes whenever the graphs are read again
         self._dataset: Dataset | None = None
         self._loaded_for = Need()
@@ -146,7 +148,9 @@ class DataModule(L.LightningDataModule):
         )
 
     def train_dataloader(self) -> DataLoader:
-        return loader(Batches(self.graphs("train"), self.task), self.train_sampler(), self.num_workers)
+        prepare = self.preparer() if self.preparer else None
+        batches = Batches(self.graphs("train"), self.task, prepare)
+        return loader(batches, self.train_sampler(), self.num_workers)
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
         graphs = self.graphs(self.split_for("validate"))
@@ -173,8 +177,16 @@ class DataModule(L.LightningDataModule):
             return 0, 1
         return self.trainer.global_rank, self.trainer.world_size
 
+    @property
+    def moves_batches(self) -> bool:
+        """Whether training batches go to the device. A game's or a problem's only say what to play, on the CPU."""
+        return self.task.world == "dag"
+
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
-        """Shapes and rewards stay with the CPU kernels; the observer moves what the networks read."""
+        """A batch that is only scored stays, since paths are followed on the CPU. The observer moves what it must."""
+        training = self.trainer is not None and self.trainer.training
+        if device.type != "cpu" and training and self.moves_batches:
+            return batch.to(device)
         return batch
 
     # Checkpoints

@@ -3,7 +3,7 @@
 import math
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +13,8 @@ from dagplan.core.errors import InputError
 from dagplan.core.sources import Graphs
 from dagplan.graph.dag import DAG, to_batch
 from dagplan.tasks.base import BaseTask
+
+Prepare = Callable[[DAG], DAG]  # a last step in loading a batch
 
 
 class Progress(Protocol):
@@ -43,9 +45,10 @@ class Request(NamedTuple):
 class Batches(Dataset):
     """Maps a request to a PyG batch, or to None if it asks for no graph."""
 
-    def __init__(self, graphs: Graphs, task: BaseTask) -> None:
+    def __init__(self, graphs: Graphs, task: BaseTask, prepare: Prepare | None = None) -> None:
         self.graphs = graphs
         self.task = task
+        self.prepare = prepare
 
     def __getitem__(self, request: Request) -> DAG | None:
         if not len(request.positions):
@@ -54,7 +57,10 @@ class Batches(Dataset):
         if request.progress is not None:
             graphs = graphs.with_values(node_name=None, graph_name=None)
             graphs = self.task.curriculum(graphs, request.progress)
-        return to_batch(graphs)
+        batch = to_batch(graphs)
+        if self.prepare is not None:
+            batch = self.prepare(batch)
+        return batch
 
 
 class InOrder(DistributedSampler):

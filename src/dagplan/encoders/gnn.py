@@ -124,7 +124,8 @@ class GNN(nn.Module):
     def _attention(self, seen: Observation, plan: Plan, temperature: Tensor) -> Tensor:
         """[E] each edge's share of its source's attention."""
         source = seen.edge_index[0]
-        uniform = 1 / torch.bincount(source, minlength=seen.batch.shape[0])[source].float()
+        ones = plan.reward.new_ones(source.shape[0])  # `bincount` would wait for a GPU, to size its result.
+        uniform = 1 / ones.new_zeros(seen.batch.shape[0]).index_add_(0, source, ones).index_select(0, source)
         if not self.plans:
             return uniform
         # The edges that the plan favours say most about what a node is worth.

@@ -1,9 +1,9 @@
 """What an encoder is handed: scaled features, kept apart by who may see them, and never a reward."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from torch import Tensor
 from dagplan.core.recurrences import Topology
 from dagplan.core.schema import Column, Schema
 from dagplan.core.view import Horizon, View
+from dagplan.graph.moving import move
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,14 @@ class Observation:
     step_local: Tensor  # [S, *], visible up to and including a node's own step
     step_ptr: Tensor  # [G + 1] graph g has steps step_ptr[g] to step_ptr[g + 1]
     node_step: Tensor | None  # [N], counted across all the graphs
-    raw: dict[tuple[str, str], Tensor]  # each column unscaled, by (level, name), with NaN for missing
+    raw: Mapping[tuple[str, str], Tensor]  # each column unscaled, by (level, name), with NaN for missing
     reward_scale: Tensor  # the unit, in the user's rewards, of every value that an encoder returns
+
+    def to(self, device: torch.device) -> "Observation":
+        """A copy on `device`. `array` reads its tensors without waiting for the device."""
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
+        moved: dict[str, Any] = {name: move(each, device) for name, each in given.items() if isinstance(each, Tensor)}
+        return replace(self, raw=_MovedOnUse(self.raw, device), **moved)
 
     @property
     def own_tier(self) -> int:
@@ -94,6 +101,24 @@ class Observation:
         known.append(self.graph.index_select(0, self.batch[source]))
         near = [self.edge_local, self.node_local.index_select(0, source)]
         return torch.cat(known, dim=1), torch.cat(near, dim=1), self.node_local.index_select(0, target)
+
+
+class _MovedOnUse(Mapping[tuple[str, str], Tensor]):
+    """Raw columns, of which most encoders read none."""
+
+    def __init__(self, columns: Mapping[tuple[str, str], Tensor], device: torch.device) -> None:
+        self.columns = dict(columns)
+        self.device = device
+
+    def __getitem__(self, key: tuple[str, str]) -> Tensor:
+        self.columns[key] = move(self.columns[key], self.device)
+        return self.columns[key]
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
 
 
 TENSORS = ("graph", "node_known", "edge_known", "node_local", "edge_local", "step_known", "step_local")

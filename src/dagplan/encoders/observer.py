@@ -220,12 +220,16 @@ class Observer(nn.Module):
         }
 
     def forward(self, graphs: Packed) -> Observation:
+        """Scaling and filling gaps are done on the CPU. The result is on the model's device."""
         keep_freed_memory(len(graphs.target))
-        graphs = conform(graphs, self.schema)
-        device = self.reward_scale.device
+        seen = self._on_cpu(conform(graphs, self.schema))
+        if self.reward_scale.is_cpu:
+            return seen
+        return seen.to(self.reward_scale.device)
 
+    def _on_cpu(self, graphs: Packed) -> Observation:
         def tensor(values: np.ndarray) -> Tensor:
-            return torch.from_numpy(values if values.flags.writeable else values.copy()).to(device)
+            return torch.from_numpy(values if values.flags.writeable else values.copy())
 
         raw: dict[tuple[str, str], Tensor] = {}
         for level in LEVELS:

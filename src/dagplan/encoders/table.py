@@ -1,11 +1,13 @@
 """A free parameter for each edge of one fixed graph, as in the OASS tutorial."""
 
+import numpy as np
 import torch
 from torch import nn
 
 from dagplan.core.errors import InputError, check_range
 from dagplan.encoders.base import Encoding
 from dagplan.encoders.observation import Layout, Observation
+from dagplan.graph.moving import send
 
 
 class Table(nn.Module):
@@ -19,8 +21,10 @@ class Table(nn.Module):
 
     def forward(self, seen: Observation) -> Encoding:
         offsets, _, roots = seen.topology
-        first = torch.as_tensor(offsets[roots], device=self.values.device)[seen.batch[seen.edge_index[0]]]
-        position = torch.arange(len(first), device=first.device) - first
-        if (position >= len(self.values)).any():
+        edge_ptr = np.append(offsets[roots], offsets[-1])
+        edges = np.diff(edge_ptr)
+        if edges.max() > len(self.values):
             raise InputError(f"A graph has more than {len(self.values)} edges; raise the encoder option 'edges'.")
-        return Encoding(self.values.new_zeros(len(first), self.width), self.values.index_select(0, position))
+        position = np.arange(edge_ptr[-1]) - edge_ptr[:-1].repeat(edges)
+        value = self.values.index_select(0, send(torch.from_numpy(position), self.values.device))
+        return Encoding(self.values.new_zeros(len(value), self.width), value)

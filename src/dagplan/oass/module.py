@@ -1,8 +1,10 @@
 """An observation encoder with an OASS head."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from dagplan.core.coefficients import BASELINES, Rule
@@ -12,11 +14,12 @@ from dagplan.core.recurrences import expectation, optimum, softmax
 from dagplan.core.registry import LAYERED_POLICIES
 from dagplan.core.spec import Spec
 from dagplan.graph.attributes import array
-from dagplan.graph.dag import DAG, to_batch, to_packed
+from dagplan.graph.dag import DAG, to_packed
 from dagplan.oass.layered import LayeredPolicy, layered_loss
 from dagplan.oass.loss import check_loss_options, oass_loss
 from dagplan.policy.base import Policy
 from dagplan.policy.encoder_policy import EncoderPolicy
+from dagplan.sweeps.backend import backend_for, has_kernels
 from dagplan.training.method import Method
 
 
@@ -73,7 +76,7 @@ class OASS(Method):
 
     def loss(self, batch: DAG) -> Tensor:
         options = self.hparams
-        graphs = to_packed(batch, names=False)
+        graphs = self.policy.packed(batch)
         entropy = options["entropy"] * (1 - self.progress)
         if isinstance(self.policy, LayeredPolicy):
             baseline = BASELINES.index(options["baseline"])
@@ -85,12 +88,11 @@ class OASS(Method):
         encoding = self.policy.encode(graphs)
         logits = self.policy.head(encoding)
 
+        scale = self.policy.reward_scale
         encoder_loss = encoding.own_loss(self.policy.scaled_rewards(graphs))
         if graphs.partial:
-            graphs = graphs.completed(self.policy.expected_rewards(graphs, encoding))
-            batch = to_batch(graphs)
+            batch = _completed(batch, self.policy.best_estimates(graphs, encoding), scale)
 
-        scale = self.policy.reward_scale
         surrogate = oass_loss(
             logits,
             batch,
@@ -101,12 +103,28 @@ class OASS(Method):
             entropy=entropy * scale,
         )
         # The surrogate's gradient is right and its value means nothing. `lr_find` and the logs read the value.
-        policy_loss = surrogate - surrogate.detach() + expected_regret(graphs, logits)
+        policy_loss = surrogate - surrogate.detach() + expected_regret(batch, graphs, logits)
         return policy_loss / scale + options["regression"] * encoder_loss
 
 
-def expected_regret(graphs: Packed, logits: Tensor) -> float:
-    """What drawing paths from the policy loses against the optimum, summed over the graphs."""
+def _completed(batch: DAG, estimates: Tensor, scale: float) -> DAG:
+    """`Packed.completed` on the batch's own device, by `estimates` [E] in units of `scale`."""
+    reward = batch.edge_reward + batch.node_reward.index_select(0, batch.edge_index[1])
+    batch = copy.copy(batch)
+    batch.edge_reward = torch.where(reward.isnan(), estimates.to(reward) * scale, reward)
+    batch.node_reward = torch.zeros_like(batch.node_reward)
+    return batch
+
+
+def expected_regret(batch: DAG, graphs: Packed, logits: Tensor) -> Tensor | float:
+    """What drawing paths from the policy loses against the optimum, summed over the graphs.
+
+    `graphs` are the batch as it was before any reward was completed.
+    """
+    if has_kernels(logits.device):
+        return backend_for(logits).expected_regret(logits, batch)
+    if graphs.partial:
+        graphs = to_packed(batch, names=False, features=False)
     offsets, target, roots = graphs.topology
     policy = softmax(offsets, array(logits))
     best = optimum(offsets, target, graphs.reward, 1.0)

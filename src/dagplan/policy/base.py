@@ -22,8 +22,10 @@ from dagplan.encoders.observer import Observer
 from dagplan.encoders.regression import Examples, LinearRewards
 from dagplan.graph.attributes import array
 from dagplan.graph.dag import DAG, to_packed
+from dagplan.graph.moving import send
 from dagplan.graph.solve import Path, choose_paths
 from dagplan.policy import live
+from dagplan.policy.loading import Loaded
 from dagplan.policy.units import UnitCheck
 
 MOST_CARRIED = 0.5  # Distant edges have less in common than siblings. More overshoots on validation trips.
@@ -38,6 +40,7 @@ class Policy(nn.Module):
         self.observer = Observer(spec)
         self.units = UnitCheck(spec)
         self.baseline = LinearRewards(self.observer.layout)
+        self._loaded: Loaded | None = None
 
     def scores(self, graphs: Packed) -> Tensor:
         """[E] logits: the policy at a node is their softmax over its out-edges."""
@@ -62,34 +65,54 @@ class Policy(nn.Module):
     def forward(self, graphs: DAG | Packed) -> Tensor:
         """One logit for each column of `graphs.edge_index`."""
         if not isinstance(graphs, Packed):
-            graphs = to_packed(graphs, names=False)
+            graphs = self.packed(graphs)
         return self.scores(graphs)
+
+    @contextmanager
+    def holding(self, loaded: Loaded | None) -> Iterator[None]:
+        """Meanwhile, what the loader has worked out from a batch is not worked out again."""
+        self._loaded = loaded
+        try:
+            yield
+        finally:
+            self._loaded = None
+
+    def packed(self, batch: DAG) -> Packed:
+        """The batch as arrays on the CPU, without names."""
+        if self._loaded and self._loaded.made_from.matches(batch.to_dict()):
+            return self._loaded.graphs
+        return to_packed(batch, names=False)
 
     def observe(self, graphs: Packed) -> Observation:
         """All that a network may be given."""
+        if self._loaded and graphs is self._loaded.graphs:
+            return self._loaded.seen
         return self.observer(graphs)
 
     @property
     def reward_scale(self) -> float:
         """What a typical wrong turn lost in training, in the user's units."""
+        if self._loaded:
+            return self._loaded.reward_scale
         return self.observer.reward_scale.item()
 
     def scaled_rewards(self, graphs: Packed) -> Tensor:
         """[E] in units of `reward_scale`. They are for losses; no network takes them."""
+        if self._loaded and graphs is self._loaded.graphs:
+            return self._loaded.scaled_rewards
         rewards = torch.from_numpy(graphs.reward / self.reward_scale)
-        return rewards.float().to(self.observer.reward_scale.device)
+        return send(rewards.float(), self.observer.reward_scale.device)
 
     def for_training(self, batch: DAG) -> DAG:
         """The batch with its odd rewards tamed. One closed road at 999999 would otherwise be the whole gradient."""
         low, high = self.observer.usual_rewards.values
-        reward = array(batch.edge_reward) + array(batch.node_reward)[array(batch.edge_index[1])]
+        reward = array(batch.edge_reward) + array(batch.node_reward)[array(batch.edge_index)[1]]
         odd = (reward < low) | (reward > high)
         if odd.any():
             with torch.no_grad():
                 tamed = self.baseline.tamed(self.observe(to_packed(batch, names=False)), reward / self.reward_scale)
-            batch.edge_reward = batch.edge_reward + torch.from_numpy(
-                np.where(odd, tamed * self.reward_scale - reward, 0)
-            )
+            change = torch.from_numpy(np.where(odd, tamed * self.reward_scale - reward, 0))
+            batch.edge_reward = batch.edge_reward + send(change, batch.edge_reward.device)
         return batch
 
     def check_units(self, graphs: Packed, own_columns: Collection[str] | None = None) -> None:
@@ -113,12 +136,14 @@ class Policy(nn.Module):
 
         They stand in for rewards that were not observed. Pass the graphs' `encoding` if it is at hand.
         """
+        return array(self.best_estimates(graphs, encoding)).astype(np.float64) * self.reward_scale
+
+    def best_estimates(self, graphs: Packed, encoding: Encoding | None = None) -> Tensor:
+        """[E] `expected_rewards` in units of `reward_scale`, on the policy's device."""
         encoding = encoding or self.encode(graphs)
         if encoding is None or encoding.estimates is None:
-            estimates = self.estimates(graphs)
-        else:
-            estimates = array(encoding.estimates)
-        return estimates[:, -1].astype(np.float64) * self.reward_scale
+            return self.baseline(self.observe(graphs))[:, -1]
+        return encoding.estimates[:, -1].detach()
 
     def choose(self, graphs: Packed, rng: np.random.Generator | None = None) -> Paths:
         """Take the best-scored edge at each node or, given `rng`, draw one from the policy."""

@@ -100,7 +100,6 @@ def _soft_replan(tiers: np.ndarray, topology: Topology, horizon: int, most: int)
 OPERATIONS: dict[Operation | str, Operation] = {
     functional.linear: _linear,
     functional.silu: _silu,
-    torch.bincount: lambda values, minlength=0: np.bincount(values, minlength=minlength),
     torch.cat: _cat,
     torch.stack: _stack,
     sweeps.soft_plan: _soft_plan,

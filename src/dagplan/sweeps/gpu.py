@@ -15,7 +15,7 @@ from dagplan.sweeps.kernels import launch
 from dagplan.sweeps.levels import Levels, levels_of, levels_of_batch
 from dagplan.sweeps.tensors import at_least_float32, tensor_like
 
-__all__ = ["expectation", "oass_loss", "optimum", "read", "soft_plan", "soft_replan"]
+__all__ = ["expectation", "expected_regret", "oass_loss", "optimum", "read", "soft_plan", "soft_replan"]
 
 
 class Graphs(NamedTuple):
@@ -54,6 +54,14 @@ def soft_replan(tiers: Tensor, topology: Topology, horizon: int, most: int) -> T
 
 def oass_loss(logits: Tensor, graphs: Graphs, rule: Rule) -> Tensor:
     return _OASSLoss.apply(at_least_float32(logits).contiguous(), graphs, rule)
+
+
+def expected_regret(logits: Tensor, batch: DAG) -> Tensor:
+    """What drawing paths from the policy loses against the optimum, summed over the graphs. It has no gradient."""
+    levels, reward = read(batch, logits)
+    policy, _ = launch.softmax(levels, at_least_float32(logits.detach()).contiguous())
+    regret = launch.optimum(levels, reward, 1.0) - launch.expectation(levels, reward, policy, 1.0)
+    return tensor_like(regret.index_select(0, levels.shape.roots).sum(), logits)
 
 
 def _doubles(values: Tensor) -> Tensor:

@@ -52,8 +52,13 @@ class Levels(NamedTuple):
     def edge_count(self) -> int:
         return len(self.shape.target)
 
-    def to(self, device: torch.device) -> "Levels":
-        return self._replace(shape=Shape(*(send(values, device) for values in self.shape)))
+    def to(self, device: torch.device, edge_index: Tensor | None = None) -> "Levels":
+        """Give `edge_index` if it is there already."""
+        shape = self.shape
+        if edge_index is not None:
+            source, target = edge_index.contiguous()
+            shape = shape._replace(source=source, target=target)
+        return self._replace(shape=Shape(*(send(values, device) for values in shape)))
 
 
 def keep_levels(levels: Levels, topology: Topology, batch: DAG) -> None:

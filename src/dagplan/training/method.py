@@ -10,12 +10,16 @@ from torch import Tensor
 from dagplan.core.errors import InputError, check_range
 from dagplan.core.registry import METHODS
 from dagplan.core.spec import Spec
-from dagplan.graph.dag import DAG, to_batch, to_packed
+from dagplan.graph.dag import DAG
 from dagplan.policy.base import Policy
 from dagplan.policy.checkpoint import plain
 from dagplan.policy.encoder_policy import EncoderPolicy
+from dagplan.policy.loading import Prepared
+from dagplan.sweeps.backend import has_kernels
 from dagplan.training import optimizers
 from dagplan.training.clock import Clock
+from dagplan.training.divergence import UncheckedSteps, fault_in
+from dagplan.training.preparing import Preparer, with_usable_rewards
 from dagplan.training.scoring import Scoring
 from dagplan.training.storing import Storing
 
@@ -63,6 +67,7 @@ class Method(Scoring, Storing):
         self.save_hyperparameters()  # It takes a subclass's arguments too.
         self.hparams.update(plain(self.hparams))
         self._loss = torch.zeros(())
+        self._unchecked = UncheckedSteps()
 
     def build_policy(self, spec: Spec) -> Policy:
         if spec.world != "dag":
@@ -89,8 +94,15 @@ class Method(Scoring, Storing):
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
+        self._unchecked = UncheckedSteps()
         if stage == "fit":
             self.data.clock = Clock(self.trainer, len(self.data.train_sampler()))
+            self.data.preparer = self._preparer
+
+    def _preparer(self) -> Preparer | None:
+        if self.device.type == "cpu" or not self.data.moves_batches:
+            return None
+        return Preparer(self.policy, self.takes_partial, self.device)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
@@ -122,27 +134,29 @@ class Method(Scoring, Storing):
         # A constant divisor makes the mean of the processes' gradients what one process would compute.
         sample = self.data.training_sample()
         usual_nodes = self.data.train_batch_size * int(sample.node_ptr[-1]) / len(sample)
-        batch = self._completed(self.policy.for_training(batch))
-        loss = self.loss(batch) * (self.trainer.world_size / usual_nodes)
-        return {"loss": loss, "logged": self._log_batch(batch, loss)}
+        prepared = Prepared.of(batch)
+        loaded = None
+        if prepared is None:
+            batch = with_usable_rewards(batch, self.policy, self.takes_partial)
+        else:
+            loaded = prepared.load(batch)
+        with self.policy.holding(loaded):
+            loss = self.loss(batch) * (self.trainer.world_size / usual_nodes)
+            return {"loss": loss, "logged": self._log_batch(batch, loss)}
 
-    def _completed(self, batch: DAG) -> DAG:
-        if self.takes_partial:
-            return batch
-        graphs = to_packed(batch, names=False)
-        if not graphs.partial:
-            return batch
-        return to_batch(graphs.completed(self.policy.estimates(graphs)[:, -1] * self.policy.reward_scale))
+    @property
+    def _logs_this_step(self) -> bool:
+        every = getattr(self.trainer, "log_every_n_steps", 0)
+        return bool(every) and (self.clock.position + 1) % every == 0
 
     def _log_batch(self, batch: DAG, loss: Tensor) -> dict[str, float]:
         """Score the batch every `log_every_n_steps`, or at every step while a callback monitors the result."""
-        every = getattr(self.trainer, "log_every_n_steps", 0)
-        due = every and (self.clock.position + 1) % every == 0
+        due = self._logs_this_step
         monitors = [getattr(callback, "monitor", None) for callback in getattr(self.trainer, "callbacks", ())]
         if not due and not any(str(monitor).startswith("train/") for monitor in monitors):
             return {}
         with self.policy.deciding():
-            scores = self.policy.batch_scores(to_packed(batch, names=False), self.data.task)
+            scores = self.policy.batch_scores(self.policy.packed(batch), self.data.task)
         scalars = {f"train/{name}": value for name, value in ({"loss": loss.item()} | scores).items()}
         self.log_dict(scalars, logger=False, batch_size=batch.num_graphs)
         if not due:
@@ -170,13 +184,30 @@ class Method(Scoring, Storing):
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
         norm = optimizers.clip_gradient(optimizer, gradient_clip_val, gradient_clip_algorithm)
-        if not self._loss.isfinite():
-            fault = f"The loss is {self._loss.item()}"
-        elif not norm.isfinite() and not self._scales_loss:  # With fp16 an overflow is routine.
-            fault = "The gradient is not finite"
-        else:
+        if has_kernels(self.device) and UncheckedSteps.suit(optimizer) and not self._scales_loss:
+            self._unchecked.add(self.global_step, self._loss, norm, optimizer)
+            if self._logs_this_step or self._unchecked.full:
+                self._check_steps()
             return
-        raise optimizers.diverged(f"{fault} at step {self.global_step}", self, self.hparams["learning_rate"])
+        fault = fault_in(self._loss, None if self._scales_loss else norm)  # With fp16 an overflow is routine.
+        if fault is not None:
+            raise optimizers.diverged(f"{fault} at step {self.global_step}", self, self.hparams["learning_rate"])
+
+    def _check_steps(self) -> None:
+        """On a GPU, steps are checked only when the CPU must wait for it anyway: to log, validate, save or end."""
+        fault = self._unchecked.first_fault()
+        if fault is not None:
+            raise optimizers.diverged(fault, self, self.hparams["learning_rate"])
+
+    def on_validation_start(self) -> None:
+        self._check_steps()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._check_steps()
+        super().on_save_checkpoint(checkpoint)
+
+    def on_train_end(self) -> None:
+        self._check_steps()
 
 
 def register_method(name: str) -> Callable[[Rule], Rule]:

@@ -14,7 +14,7 @@ from dagplan.core.spec import Spec
 from dagplan.data.base import DataModule
 from dagplan.data.sample import in_even_chunks
 from dagplan.encoders.observer import training_schema
-from dagplan.graph.dag import DAG, to_packed
+from dagplan.graph.dag import DAG
 from dagplan.policy import adapting
 from dagplan.policy.base import Policy
 from dagplan.training.serving import Serving
@@ -46,7 +46,7 @@ class PolicyModule(Serving):
 
     def forward(self, batch: DAG | Packed) -> Tensor:
         """One logit for each column of `batch.edge_index`."""
-        graphs = batch if isinstance(batch, Packed) else to_packed(batch, names=False)
+        graphs = batch if isinstance(batch, Packed) else self.trained_policy.packed(batch)
         if self.check_units and not self._fitting:
             self.trained_policy.check_units(graphs)
         return self.trained_policy(graphs)

@@ -10,7 +10,7 @@ from dagplan.core.errors import InputError, check_range
 from dagplan.core.registry import WORLD_MODELS
 from dagplan.core.spec import Spec
 from dagplan.data.base import DataModule
-from dagplan.graph.dag import DAG, to_packed
+from dagplan.graph.dag import DAG
 from dagplan.training.method import Method
 from dagplan.vpn.learning import contrast_loss, n_step_targets, prediction_losses
 from dagplan.vpn.policy import Actor, Architecture, SearchPolicy
@@ -107,7 +107,7 @@ class VPN(Method):
 
         epsilon = max(options["epsilon"], 1 - self.progress / EXPLORING)
         actor = self._actor(options["training_depth"] or options["depth"], epsilon)
-        graphs = to_packed(batch, names=False)
+        graphs = self.policy.packed(batch)
         tried = self.policy.explore(graphs, self.data.task, actor, unroll, options["exact_values"])
 
         targets = tried.exact_values
