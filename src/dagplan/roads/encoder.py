@@ -3,7 +3,7 @@
 import math
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from dagplan.core.errors import InputError
 from dagplan.encoders.base import Encoding
@@ -22,14 +22,17 @@ class Forecaster(nn.Module):
     departure, so one sweep plans the whole trip.
     """
 
+    features: Tensor  # the positions of the user's own among the known channels
+
     def __init__(self, layout: Layout, width: int) -> None:
         super().__init__()
         if USUAL not in layout.schema.names:
             raise InputError("The roads encoder is for the network task. Other graphs take the gnn encoder.")
         channels = layout.channels("edge_known")
         derived = ("", USUAL, CHANGE, *SIGNALS)
-        self.features = [i for i, channel in enumerate(channels) if channel.column not in derived]  # the user's own
-        inputs = [*SIGNALS, *(channels[i] for i in self.features), *layout.channels("graph")]
+        features = [i for i, channel in enumerate(channels) if channel.column not in derived]
+        self.register_buffer("features", torch.tensor(features, dtype=torch.int64), persistent=False)
+        inputs = [*SIGNALS, *(channels[i] for i in features), *layout.channels("graph")]
         self.input_channels = {"embed.weight": inputs}
         self.embed = nn.Linear(len(inputs), width)
         self.hidden = nn.Sequential(nn.SiLU(), nn.Linear(width, width), nn.SiLU())
