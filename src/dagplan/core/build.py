@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from dagplan.core import order
 from dagplan.core.errors import InputError, listing, printable
-from dagplan.core.packed import FEATURE_TYPE, Packed, pointers
+from dagplan.core.packed import FEATURE_TYPE, Packed, pointers, shifted
 from dagplan.core.schema import Schema
 
 MAX_GRAPH_SIZE = 50_000_000  # nodes, and edges, in one graph
@@ -66,9 +66,8 @@ def pack(raw: RawGraphs) -> Packed:
     counts = np.zeros((2, graphs), dtype=np.int64)
     node_rows = np.empty(nodes + 2 * graphs, dtype=np.int32)
     arranged = np.empty((3, edges + 2 * nodes), dtype=np.int32)
-    fault, graph = order.arrange(
-        given.node_ptr, given.edge_ptr, given.source, given.target, given.start, given.end, counts, node_rows, arranged
-    )
+    shapes = (given.node_ptr, given.edge_ptr, given.source, given.target, given.start, given.end)
+    fault, graph = order.arrange(*shapes, given.room(), counts, node_rows, arranged)
     if fault != order.FINE:
         raise given.explain(fault, graph)
 
@@ -80,8 +79,8 @@ def pack(raw: RawGraphs) -> Packed:
         step_ptr = pointers(raw.step_counts)
     node_row = node_rows[: node_ptr[-1]]
     source, target, edge_row = arranged[:, : edge_ptr[-1]]
-    by_node = _Reordering(node_row, given.node_ptr, node_counts)
-    by_edge = _Reordering(edge_row, given.edge_ptr, edge_counts)
+    by_node = _Reordering(node_row, given.node_ptr, node_ptr)
+    by_edge = _Reordering(edge_row, given.edge_ptr, edge_ptr)
 
     optional = {}
     if raw.node_step is not None:
@@ -112,9 +111,10 @@ def pack(raw: RawGraphs) -> Packed:
 class _Reordering:
     """Moves arrays from the given order to the arranged one, with zeros or nulls for what was added."""
 
-    def __init__(self, rows: np.ndarray, given_ptr: np.ndarray, counts: np.ndarray) -> None:
-        self.added = rows == order.ADDED
-        self.index = np.maximum(rows, 0) + given_ptr[:-1].repeat(counts)
+    def __init__(self, rows: np.ndarray, given_ptr: np.ndarray, ptr: np.ndarray) -> None:
+        self.added = np.flatnonzero(rows == order.ADDED)
+        self.index = shifted(rows, ptr, given_ptr)
+        self.index[self.added] = 0
 
     def numbers(self, values: np.ndarray) -> np.ndarray:
         if values.size == 0:
@@ -124,7 +124,10 @@ class _Reordering:
         return gathered
 
     def names(self, names: pa.Array) -> pa.Array:
-        return names.cast(pa.large_string()).take(pa.array(self.index, mask=self.added))
+        missing = np.zeros(len(self.index), dtype=bool)
+        missing[self.added] = True
+        taken = names.take(pa.array(self.index, mask=missing if len(self.added) else None))
+        return taken if pa.types.is_integer(names.type) else taken.cast(pa.large_string())
 
 
 class _Given:
@@ -142,9 +145,10 @@ class _Given:
             smallest = int(nodes.argmin())
             if nodes[smallest] == 0:
                 raise GraphError(f"{self.title(smallest)} has no nodes.", smallest)
-        limit = nodes.repeat(edges)
-        self.source = self.endpoints("source", limit)
-        self.target = self.endpoints("target", limit)
+        self.node_counts = nodes
+        self.edge_counts = edges
+        self.source = self.endpoints("source")
+        self.target = self.endpoints("target")
         self.start = self.marks("start")
         self.end = self.marks("end")
 
@@ -159,7 +163,7 @@ class _Given:
         """These nodes of one graph, as the user calls them."""
         if self.raw.node_name is None:
             return listing(nodes.tolist())
-        return listing(self.raw.node_name.take(nodes + self.node_ptr[graph]).to_pylist())
+        return listing(self.raw.node_name.take(nodes + self.node_ptr[graph]).cast(pa.large_string()).to_pylist())
 
     def shaped(self, name: str, dtype: type | None, *shape: int) -> np.ndarray:
         with np.errstate(over="ignore"):  # What overflows is refused as infinite.
@@ -182,12 +186,21 @@ class _Given:
             raise GraphError(f"{self.title(graph)}: edge {row} {problem}.", graph, [row])
         raise GraphError(f"{self.title(graph)}: node {self.names(graph, np.array([row]))} {problem}.", graph)
 
-    def endpoints(self, name: str, limit: np.ndarray) -> np.ndarray:
-        nodes = self.shaped(name, None, len(limit))
-        if nodes.size and nodes.dtype.kind not in "iu":
+    def endpoints(self, name: str) -> np.ndarray:
+        nodes = self.shaped(name, None, self.edge_ptr[-1])
+        if not nodes.size:
+            return np.zeros(0, dtype=np.uint32)
+        if nodes.dtype.kind not in "iu":
             raise InputError(f"Edges must name their nodes by whole numbers, not {nodes.dtype}.")
-        self.refuse("edge", (nodes < 0) | (nodes >= limit), f"has a {name} that is not one of the graph's nodes")
-        return nodes.astype(np.int32)
+        linked = self.edge_counts > 0
+        highest = np.maximum.reduceat(nodes, self.edge_ptr[:-1][linked])
+        if nodes.min() < 0 or (highest >= self.node_counts[linked]).any():
+            faulty = (nodes < 0) | (nodes >= self.node_counts.repeat(self.edge_counts))
+            self.refuse("edge", faulty, f"has a {name} that is not one of the graph's nodes")
+        return np.require(nodes, np.int32, "W").view(np.uint32)
+
+    def room(self) -> order.Room:
+        return order.Room.of(self.node_counts.max(initial=0), self.edge_counts.max(initial=0))
 
     def marks(self, name: str) -> np.ndarray:
         if getattr(self.raw, name) is None:
@@ -228,7 +241,7 @@ class _Given:
             starts = self.names(graph, _marked(self.start[nodes], target))
             ends = self.names(graph, _marked(self.end[nodes], source))
             return GraphError(f"{title}: no path leads from {starts} to {ends}.", graph)
-        cycle = order.find_cycle(nodes.stop - nodes.start, source, target)
+        cycle = order.find_cycle(nodes.stop - nodes.start, source, target, self.room())
         cycle = np.roll(cycle, -cycle.argmin())
         problem = "a self-loop at node" if len(cycle) == 1 else "a cycle:"
         return GraphError(f"{title} has {problem} {self.names(graph, source[cycle])}.", graph, cycle.tolist())

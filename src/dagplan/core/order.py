@@ -1,15 +1,33 @@
 """The kernels that put raw graphs in topological order and settle their starts and ends.
 
-Within one graph, the out-edges of node u lead to `heads[offsets[u]:offsets[u + 1]]`, and `rows` are their positions as
-given.
+Within one graph, the out-edges of node u are `out[nodes[u]["first"]:nodes[u + 1]["first"]]`. What is read together is
+kept in one record, since a large shuffled graph spends its time waiting for memory.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from dagplan.core.jit import inlined, kernel
+from dagplan.core.jit import fused_part, inlined, kernel
 
 FINE, CYCLE, NO_START, NO_END, NO_PATH = range(5)
 ADDED = -1  # the row of a node or an edge that was not given
+
+# Unsigned fields spare numba its test for negative positions.
+_NODE = np.dtype([("first", np.uint32), ("waiting", np.uint32), ("position", np.uint32)], align=True)
+_OUT_EDGE = np.dtype([("head", np.uint32), ("row", np.uint32)], align=True)
+
+
+class Room(NamedTuple):
+    """Where one graph at a time is worked on. numpy allocates it, since it asks the system for large pages."""
+
+    nodes: np.ndarray  # `waiting` counts the in-edges from nodes that are not yet ordered
+    out: np.ndarray  # `row` is the edge's position as given
+    order: np.ndarray
+
+    @staticmethod
+    def of(nodes: int, edges: int) -> "Room":
+        return Room(np.empty(nodes + 2, _NODE), np.zeros(edges + 1, _OUT_EDGE), np.empty(nodes, np.uint32))
 
 
 @kernel
@@ -20,14 +38,15 @@ def arrange(
     target: np.ndarray,
     start: np.ndarray,
     end: np.ndarray,
+    room: Room,
     counts: np.ndarray,
     node_rows: np.ndarray,
     edges: np.ndarray,
 ) -> tuple[int, int]:
     """Order every graph, drop what lies on no start-to-end path, and add a root or terminal where one is needed.
 
-    Fills `counts` [2, G] (nodes, edges), `node_rows` and `edges` [3, *] (source, target, row). Returns a fault and the
-    graph that has it.
+    `source` and `target` are uint32. Fills `counts` [2, G] (nodes, edges), `node_rows` and `edges` [3, *] (source,
+    target, row). Returns a fault and the graph that has it.
     """
     nodes_written = 0
     edges_written = 0
@@ -35,7 +54,7 @@ def arrange(
         nodes = slice(node_ptr[g], node_ptr[g + 1])
         own = slice(edge_ptr[g], edge_ptr[g + 1])
         fault, node_count, edge_count = _arrange_one(
-            source[own], target[own], start[nodes], end[nodes], node_rows[nodes_written:], edges, edges_written
+            source[own], target[own], start[nodes], end[nodes], room, node_rows[nodes_written:], edges, edges_written
         )
         if fault != FINE:
             return fault, g
@@ -52,31 +71,28 @@ def _arrange_one(
     target: np.ndarray,
     start: np.ndarray,
     end: np.ndarray,
+    room: Room,
     node_rows: np.ndarray,
     edges: np.ndarray,
     first_edge: int,
 ) -> tuple[int, int, int]:
     """Write one graph to `node_rows`, and to `edges` from `first_edge`. Returns a fault and the two counts."""
-    nodes = len(start)
-    offsets, rows, heads = _group_by_source(nodes, source, target)
-    in_degree = np.zeros(nodes, dtype=np.int32)
-    order: np.ndarray = np.empty(nodes, dtype=np.int32)
-    position: np.ndarray = np.empty(nodes, dtype=np.int32)
-    is_start = np.empty(nodes, dtype=np.bool_)
-    is_end = np.empty(nodes, dtype=np.bool_)
-    kept = np.ones(nodes, dtype=np.bool_)
+    count = len(start)
+    nodes = room.nodes
+    out = room.out
+    order = room.order[:count]
+    is_start = np.empty(count, dtype=np.bool_)
+    is_end = np.empty(count, dtype=np.bool_)
+    kept = np.ones(count, dtype=np.bool_)
 
-    ordered = True
-    for e in range(len(source)):
-        in_degree[target[e]] += 1
-        ordered &= source[e] < target[e]
+    ordered = _link(count, source, target, room)
     starts_stated = start.max() >= 0
     ends_stated = end.max() >= 0
-    for u in range(nodes):
+    for u in range(count):
         order[u] = u
-        is_start[u] = start[u] > 0 if starts_stated else in_degree[u] == 0
-        is_end[u] = end[u] > 0 if ends_stated else offsets[u] == offsets[u + 1]
-    if not ordered and _kahn(offsets, heads, in_degree, order) < nodes:
+        is_start[u] = start[u] > 0 if starts_stated else nodes[u]["waiting"] == 0
+        is_end[u] = end[u] > 0 if ends_stated else nodes[u]["first"] == nodes[u + 1]["first"]
+    if not ordered and _kahn(count, room) < count:
         return CYCLE, 0, 0
     if not is_start.any():
         return NO_START, 0, 0
@@ -86,7 +102,7 @@ def _arrange_one(
     # With the default starts and ends every node is on a path, and a large graph is spared two passes.
     pruned = starts_stated or ends_stated
     if pruned:
-        _keep_paths(offsets, heads, order, is_start, is_end, kept)
+        _keep_paths(nodes, out, order, is_start, is_end, kept)
     starts = is_start.sum()
     if starts == 0:
         return NO_PATH, 0, 0
@@ -98,8 +114,8 @@ def _arrange_one(
         node_rows[0] = ADDED
         node_count += 1
     for u in order:
-        if kept[u]:
-            position[u] = node_count
+        if not pruned or kept[u]:
+            nodes[u]["position"] = node_count
             node_rows[node_count] = u
             if needs_root and is_start[u]:
                 _write_edge(edges, next_edge, 0, node_count, ADDED)
@@ -109,14 +125,16 @@ def _arrange_one(
     # A path may stop at an end that has out-edges. It does so by an edge to a terminal, which is the last node.
     needs_terminal = False
     for u in order:
-        if kept[u]:
+        if not pruned or kept[u]:
             first_own = next_edge
-            for e in range(offsets[u], offsets[u + 1]):
-                if not pruned or kept[heads[e]]:
-                    _write_edge(edges, next_edge, position[u], position[heads[e]], rows[e])
+            position = nodes[u]["position"]
+            for e in _out_edges(nodes, u):
+                v = out[e]["head"]
+                if not pruned or kept[v]:
+                    _write_edge(edges, next_edge, position, nodes[v]["position"], out[e]["row"])
                     next_edge += 1
-            if is_end[u] and next_edge > first_own:
-                _write_edge(edges, next_edge, position[u], node_count, ADDED)
+            if ends_stated and is_end[u] and next_edge > first_own:
+                _write_edge(edges, next_edge, position, node_count, ADDED)
                 next_edge += 1
                 needs_terminal = True
     if needs_terminal:
@@ -125,99 +143,100 @@ def _arrange_one(
     return FINE, node_count, next_edge - first_edge
 
 
+@fused_part
+def _out_edges(nodes: np.ndarray, u: int) -> range:
+    return range(np.uint64(nodes[u]["first"]), np.uint64(nodes[u + 1]["first"]))
+
+
 @inlined
 def _write_edge(edges: np.ndarray, at: int, source: int, target: int, row: int) -> None:
-    edges[0, at] = source
-    edges[1, at] = target
-    edges[2, at] = row
+    edges[0, np.uint64(at)] = source
+    edges[1, np.uint64(at)] = target
+    edges[2, np.uint64(at)] = row
 
 
 @kernel
-def _group_by_source(nodes: int, source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A stable counting sort: `offsets`, `rows` and `heads`."""
-    offsets = np.zeros(nodes + 2, dtype=np.int32)
-    for u in source:
-        offsets[u + 2] += 1
-    for u in range(nodes):
-        offsets[u + 2] += offsets[u + 1]
-    rows = np.empty(len(source), dtype=np.int32)
-    heads = np.empty(len(source), dtype=np.int32)
-    for e, u in enumerate(source):
-        rows[offsets[u + 1]] = e
-        heads[offsets[u + 1]] = target[e]
-        offsets[u + 1] += 1
-    return offsets, rows, heads
+def _link(count: int, source: np.ndarray, target: np.ndarray, room: Room) -> bool:
+    """Group the edges by source, in a stable counting sort. Returns whether each leads to a later node already."""
+    nodes = room.nodes
+    for u in range(count + 2):
+        nodes[u]["first"] = 0
+        nodes[u]["waiting"] = 0
+    ordered = True
+    for e in range(len(source)):
+        nodes[source[e] + 2]["first"] += 1
+        nodes[target[e]]["waiting"] += 1
+        ordered &= source[e] < target[e]
+    for u in range(count):
+        nodes[u + 2]["first"] += nodes[u + 1]["first"]
+    for e in range(len(source)):
+        free = nodes[source[e] + 1]["first"]
+        nodes[source[e] + 1]["first"] = free + 1
+        room.out[free]["head"] = target[e]
+        room.out[free]["row"] = e
+    return ordered
 
 
 @kernel
-def _kahn(offsets: np.ndarray, heads: np.ndarray, waiting: np.ndarray, order: np.ndarray) -> int:
-    """Fill `order`, counting down the in-degrees in `waiting`, and return how many nodes it took.
-
-    Those on or behind a cycle are left waiting.
-    """
+def _kahn(count: int, room: Room) -> int:
+    """Fill `order`, and return how many nodes it took. Those on or behind a cycle are left waiting."""
+    nodes, out, order = room
     queued = 0
-    for u in range(len(waiting)):
-        if waiting[u] == 0:
+    for u in range(count):
+        if nodes[u]["waiting"] == 0:
             order[queued] = u
             queued += 1
     done = 0
     prefetched = 0
     while done < queued:
-        u = order[done]
+        u = order[np.uint64(done)]
         done += 1
-        for e in range(offsets[u], offsets[u + 1]):
-            v = heads[e]
-            waiting[v] -= 1
+        for e in _out_edges(nodes, u):
+            v = out[e]["head"]
+            waiting = nodes[v]["waiting"] - 1
+            nodes[v]["waiting"] = waiting
             # This read only brings v's own edges into the cache, ahead of its turn.
-            prefetched |= heads[min(offsets[v], len(heads) - 1)]
-            if waiting[v] == 0:
-                order[queued] = v
+            prefetched |= out[nodes[v]["first"]]["head"]
+            if waiting == 0:
+                order[np.uint64(queued)] = v
                 queued += 1
-    if prefetched < 0:  # It never is, but a result that nothing uses would not be read.
+    if prefetched >= 1 << 31:  # It never is, but a result that nothing uses would not be read.
         return 0
     return queued
 
 
 @kernel
 def _keep_paths(
-    offsets: np.ndarray,
-    heads: np.ndarray,
-    order: np.ndarray,
-    is_start: np.ndarray,
-    is_end: np.ndarray,
-    kept: np.ndarray,
+    nodes: np.ndarray, out: np.ndarray, order: np.ndarray, is_start: np.ndarray, is_end: np.ndarray, kept: np.ndarray
 ) -> None:
     """Leave set, in `kept` and `is_start`, only the nodes that lie on a path from a start to an end."""
     reaches_end = is_end.copy()
     for u in order[::-1]:
-        for e in range(offsets[u], offsets[u + 1]):
+        for e in _out_edges(nodes, u):
             if reaches_end[u]:
                 break
-            reaches_end[u] = reaches_end[heads[e]]
+            reaches_end[u] = reaches_end[out[e]["head"]]
         is_start[u] = is_start[u] and reaches_end[u]
         kept[u] = is_start[u]
     for u in order:
         if kept[u]:
-            for e in range(offsets[u], offsets[u + 1]):
-                kept[heads[e]] = reaches_end[heads[e]]
+            for e in _out_edges(nodes, u):
+                kept[out[e]["head"]] = reaches_end[out[e]["head"]]
 
 
 @kernel
-def find_cycle(nodes: int, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+def find_cycle(count: int, source: np.ndarray, target: np.ndarray, room: Room) -> np.ndarray:
     """The rows of the edges of one cycle, in path order, in a graph that has one."""
-    offsets, _, heads = _group_by_source(nodes, source, target)
-    waiting = np.zeros(nodes, dtype=np.int32)
-    for v in target:
-        waiting[v] += 1
-    _kahn(offsets, heads, waiting, np.empty(nodes, dtype=np.int32))
+    _link(count, source, target, room)
+    _kahn(count, room)
     # Every node still waiting has a waiting predecessor, so going backwards must come round.
-    entry = np.zeros(nodes, dtype=np.int64)
+    entry = np.zeros(count, dtype=np.int64)
     u = 0
     for e in range(len(source)):
-        if waiting[source[e]] > 0:
+        if room.nodes[source[e]]["waiting"] > 0:
             u = target[e]
             entry[u] = e
-    for _ in range(nodes):
+    for _ in range(count):
         u = source[entry[u]]
     cycle = [entry[u]]
     while source[cycle[-1]] != u:

@@ -45,7 +45,7 @@ class Packed:
     graph_features: np.ndarray  # [G, len(schema.graph)] float64
     step_features: np.ndarray  # [S, len(schema.step)] float64
     node_step: np.ndarray | None = None  # [N] int32: each node's time step, counted within the graph
-    node_name: pa.Array | None = None  # [N] text, null for an added node; None names nodes by `node_row`
+    node_name: pa.Array | None = None  # [N] text or int64, null for an added node; None names nodes by `node_row`
     graph_name: pa.Array | None = None  # [G] text; None names graphs by position
 
     def __len__(self) -> int:
@@ -60,10 +60,9 @@ class Packed:
     @cached_property
     def edge_index(self) -> np.ndarray:
         """[2, E] int64, with nodes counted across all the graphs."""
-        shift = self.node_ptr[:-1].repeat(self.edge_ptr[1:] - self.edge_ptr[:-1])
         index = np.empty((2, len(self.source)), dtype=np.int64)
-        np.add(self.source, shift, out=index[0])
-        np.add(self.target, shift, out=index[1])
+        shifted(self.source, self.edge_ptr, self.node_ptr, out=index[0])
+        shifted(self.target, self.edge_ptr, self.node_ptr, out=index[1])
         return index
 
     @cached_property
@@ -73,6 +72,8 @@ class Packed:
     @cached_property
     def reward(self) -> np.ndarray:
         """[E] what taking each edge adds: its own reward and its target's."""
+        if not self.node_reward.any():
+            return self.edge_reward + 0.0
         return self.edge_reward + self.node_reward[self.edge_index[1]]
 
     def with_values(self, **fields: Any) -> "Packed":
@@ -101,7 +102,7 @@ class Packed:
     def node_names(self, nodes: np.ndarray) -> pa.Array:
         """The user's ids of these nodes; null for an added one."""
         if self.node_name is not None:
-            return self.node_name.take(nodes)
+            return self.node_name.take(nodes).cast(pa.large_string())
         rows = self.node_row[nodes]
         return pa.array(rows, mask=rows < 0).cast(pa.large_string())
 
@@ -150,6 +151,15 @@ def pointers(counts: Sequence[int] | np.ndarray) -> np.ndarray:
     ptr = np.zeros(len(counts) + 1, dtype=np.int64)
     np.add.accumulate(counts, dtype=np.int64, out=ptr[1:])  # It starts several times quicker than `cumsum`.
     return ptr
+
+
+def shifted(values: np.ndarray, ptr: np.ndarray, by: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """int64: each run `values[ptr[g]:ptr[g + 1]]`, plus `by[g]`."""
+    sizes = ptr[1:] - ptr[:-1]
+    if len(sizes) == 1:  # One large graph is spared an array.
+        return np.add(values, by[:1], out=out)
+    shift = by[: len(sizes)].repeat(sizes)
+    return np.add(values, shift, out=shift if out is None else out)
 
 
 def spans(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dagplan.core.jit import inlined, kernel
 from dagplan.core.packed import Packed
-from dagplan.core.recurrences import optimum
+from dagplan.core.recurrences import optimum_and_q
 
 
 class Paths(NamedTuple):
@@ -52,8 +52,8 @@ def best_paths(graphs: Packed, reward: np.ndarray | None = None) -> Paths:
         reward = graphs.reward
     reward = np.ascontiguousarray(reward, dtype=np.float64)
     offsets, target, _ = graphs.topology
-    value = optimum(offsets, target, reward, 1.0)
-    return follow(graphs, reward + value[target])
+    _, q = optimum_and_q(offsets, target, reward, 1.0)
+    return follow(graphs, q)
 
 
 def path_rewards(graphs: Packed, paths: Paths | Ranked) -> np.ndarray:

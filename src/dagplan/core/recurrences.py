@@ -138,9 +138,16 @@ def _backward(
 
 
 @kernel
+def optimum_and_q(
+    offsets: np.ndarray, target: np.ndarray, reward: np.ndarray, gamma: float
+) -> tuple[np.ndarray, np.ndarray]:
+    return _backward(offsets, target, reward, gamma, maximum, np.empty(0))
+
+
+@kernel
 def optimum(offsets: np.ndarray, target: np.ndarray, reward: np.ndarray, gamma: float) -> np.ndarray:
     """[N] G*(u) = max over out-edges of r + gamma G*(v)."""
-    value, _ = _backward(offsets, target, reward, gamma, maximum, np.empty(0))
+    value, _ = optimum_and_q(offsets, target, reward, gamma)
     return value
 
 
