@@ -34,10 +34,20 @@ examples:
 `dagplan COMMAND --help` lists a command's options."""
 
 
+class _WithoutPandas:
+    """Hides pandas. Arrow imports it only to ask whether an array is a Series, which is a third of a start-up."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name, name=name)
+
+
 def program() -> int:
     """`main`, for a process that does nothing else."""
     # Imports make a million objects and no garbage. Looking through them again and again slows the start-up.
     gc.set_threshold(100_000)
+    if sys.argv[1:2] == ["solve"]:
+        sys.meta_path.insert(0, _WithoutPandas())
     try:
         return main()
     finally:

@@ -3,8 +3,6 @@
 import sys
 from collections.abc import Sequence
 
-import yaml
-
 from dagplan.cli.simple import SimpleParser
 from dagplan.core.errors import InputError
 
@@ -41,8 +39,12 @@ def solve(args: Sequence[str]) -> None:
 
 
 def _mapping(option: str, text: str | None, example: str) -> dict[str, str]:
+    if not text:
+        return {}
+    import yaml  # Only here, for the start-up time.
+
     try:
-        mapping = yaml.load(text or "{}", yaml.BaseLoader)  # which reads every scalar as text
+        mapping = yaml.load(text, yaml.BaseLoader)  # which reads every scalar as text
     except yaml.YAMLError:
         mapping = None
     if not isinstance(mapping, dict) or not all(isinstance(name, str) for name in mapping.values()):
