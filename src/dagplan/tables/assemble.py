@@ -1,7 +1,9 @@
 """From the edges, nodes and graphs tables to packed graphs, a run of graphs at a time."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise, repeat
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,15 +13,19 @@ import pyarrow as pa
 
 from dagplan.core.build import GraphError, RawGraphs, check_size, pack
 from dagplan.core.errors import InputError
+from dagplan.core.jit import kernel
 from dagplan.core.packed import Packed, pointers
 from dagplan.core.schema import MARKS, SPLITS, Schema, Sense
 from dagplan.tables.cells import Numbers, Survey, read_splits, read_words
 from dagplan.tables.features import Features
 from dagplan.tables.labels import Labels
-from dagplan.tables.layout import LEVEL, Header, Options, column_key
-from dagplan.tables.nodes import Nodes, SharedNodes, number_nodes, row_of_each, spread
-from dagplan.tables.rows import Rows, hold, merge_by_graph, quoted, read_rows, sort_by_graph
+from dagplan.tables.layout import LEVEL, SENSES, Header, Options, column_key
+from dagplan.tables.nodes import SharedNodes, row_of_each, spread
+from dagplan.tables.numbering import Numbered, number_ids
+from dagplan.tables.plain import NotPlain
+from dagplan.tables.rows import ReadBatches, Rows, hold, merge_by_graph, quoted, read_rows, sort_by_graph
 from dagplan.tables.source import open_tables
+from dagplan.tables.text import as_text
 from dagplan.tables.twins import check_node_twins, find_twins
 
 PART_CELLS = 2_000_000  # of the edges table in one run of graphs
@@ -35,9 +41,12 @@ class Assembly:
         self._options = options
         self._twins_noted = False
         self._headers = open_tables(source, options, self.notes)
-        self._graphs = Labels() if "graph" in self._headers["edges"].roles else None
-        self._edge_counts = np.zeros(1, dtype=np.int64)
-        self._rows = {"edges": hold(self._edge_batches(), scratch)}
+        self._edge_counts: np.ndarray
+        try:
+            edges = self._read_edges(scratch, self._converting_reader())
+        except NotPlain:
+            edges = None  # The exception holds on to the rows so far, so the next reading waits until it is gone.
+        self._rows = {"edges": self._read_edges(scratch, None) if edges is None else edges}
         self._edge_counts = np.trim_zeros(self._edge_counts, "b")
         if not len(self._edge_counts):
             raise InputError(f"{self._headers['edges'].sheet.title} has no rows.")
@@ -82,23 +91,49 @@ class Assembly:
             return None
 
     @staticmethod
-    def _batches(header: Header) -> Iterator[Rows]:
+    def _batches(header: Header, read: ReadBatches | None = None) -> Iterator[Rows]:
         ids = [header.roles[role] for role in ("graph", "source", "target", "node") if role in header.roles]
-        return read_rows(header.sheet, [*header.roles.values(), *(f.position for f in header.features)], ids)
+        return read_rows(header.sheet, [*header.roles.values(), *(f.position for f in header.features)], ids, read)
 
     def _graph_of(self, batch: Rows, header: Header, add: bool) -> np.ndarray:
         if self._graphs is None:
             return np.zeros(len(batch), dtype=np.int32)
-        return self._graphs.number(batch.names(header.roles["graph"]), add=add)
+        cells = batch.filled(header.roles["graph"])
+        if not pa.types.is_integer(cells.type) or not len(cells):
+            return self._graphs.number(batch.text(header.roles["graph"]), add=add)
+        # A graph's rows mostly stand together, so each run is numbered once.
+        ids = cells.to_numpy()
+        firsts = np.append(0, np.flatnonzero(ids[1:] != ids[:-1]) + 1)
+        _, names, (numbers,) = number_ids([pa.chunked_array([ids[firsts]])], [np.array([0, len(firsts)])])
+        return self._graphs.number(as_text(names), add=add)[numbers].repeat(np.diff(firsts, append=len(ids)))
 
     def _title(self, graph: int) -> str:
         if self._graphs is None:
             return "the graph"
         return f"graph {quoted(self._graphs.texts[graph].as_py())}"
 
-    def _edge_batches(self) -> Iterator[Rows]:
+    def _converting_reader(self) -> ReadBatches:
+        """Reads the edges with their ids and rewards as numbers, where nothing else needs their text."""
         header = self._headers["edges"]
-        for batch in self._batches(header):
+        uses = Counter(
+            [*header.roles.values(), *(feature.position for feature in header.features), *header.sheet.where]
+        )
+        single = {role: column for role, column in header.roles.items() if uses[column] == 1}
+        id_roles = ["graph", "source", "target"]
+        if "nodes" in self._headers and "graph" in self._headers["nodes"].roles:  # They are numbered with its texts.
+            id_roles = ["graph"]
+        ids = [single[role] for role in id_roles if role in single]
+        numbers = [single[role] for role in SENSES if role in single]
+        return partial(header.sheet.converted_batches, ids=ids, numbers=numbers)
+
+    def _read_edges(self, scratch: Path, read: ReadBatches | None) -> Rows:
+        self._graphs = Labels() if "graph" in self._headers["edges"].roles else None
+        self._edge_counts = np.zeros(1, dtype=np.int64)
+        return hold(self._edge_batches(read), scratch)
+
+    def _edge_batches(self, read: ReadBatches | None) -> Iterator[Rows]:
+        header = self._headers["edges"]
+        for batch in self._batches(header, read):
             graph = self._graph_of(batch, header, add=True)
             if len(graph):
                 self._count_edges(graph)
@@ -112,7 +147,7 @@ class Assembly:
         last = graph.max() + 1
         if last > len(self._edge_counts):
             self._edge_counts = np.pad(self._edge_counts, (0, last))
-        self._edge_counts[first:last] += np.bincount(graph - first)
+        _add_counts(graph, self._edge_counts)
         largest = int(first + self._edge_counts[first:last].argmax())
         title = self._headers["edges"].sheet.title
         check_size(f"{title}: so far {self._title(largest)}", 0, self._edge_counts[largest])
@@ -191,8 +226,8 @@ class Assembly:
             raise InputError(f"{stating[-1].sheet.title}: {self._title(int(split.argmin()))} has no split.")
         return split
 
-    def parts(self) -> Iterator[Packed]:
-        """Every graph, in order of first appearance."""
+    def parts(self, spelt: bool = True) -> Iterator[Packed]:
+        """Every graph, in order of first appearance. Unless they are to be `spelt`, ids may stay whole numbers."""
         ptr = pointers(self._edge_counts)
         edges_in_part = max(1, PART_CELLS // self._rows["edges"].table.num_columns)
         _, firsts = np.unique(ptr[:-1] // edges_in_part, return_index=True)
@@ -203,24 +238,25 @@ class Assembly:
             node_parts = merge_by_graph(self._rows["nodes"], bounds)
         for (first, last), edges, nodes in zip(pairwise(bounds.tolist()), edge_parts, node_parts, strict=False):
             try:
-                yield pack(self._raw(slice(first, last), edges, nodes))
+                part = pack(self._raw(slice(first, last), edges, nodes))
             except GraphError as error:
                 first_edge = ptr[first + error.graph] - ptr[first]
                 blamed = [edges.row(first_edge + edge) for edge in error.edges[:12]]
                 place = edges.sheet.place(*blamed) if blamed else edges.sheet.title
                 raise InputError(f"{place}: {error}") from None
+            yield part.with_values(node_name=as_text(part.node_name)) if spelt else part
         if self._shared is not None:
             self._shared.check_used(self.notes)
 
     def _raw(self, graphs: slice, edges: Rows, node_rows: Rows | None) -> RawGraphs:
         """A run of graphs, from their rows of the edges table and, if it has a graph column, of the nodes table."""
         header = self._headers["edges"]
-        edge_graph = edges.graph - graphs.start
-        columns = [(edges.names(header.roles[role]), edge_graph) for role in ("source", "target")]
+        columns = [edges.filled(header.roles[role]) for role in ("source", "target")]
+        bounds = [pointers(self._edge_counts[graphs])] * 2
         if node_rows is not None:
-            ids = node_rows.names(self._headers["nodes"].roles["node"])
-            columns.append((ids, node_rows.graph - graphs.start))
-        nodes = number_nodes(columns, graphs.stop - graphs.start)
+            columns.append(node_rows.filled(self._headers["nodes"].roles["node"]))
+            bounds.append(node_rows.graph.searchsorted(np.arange(graphs.start, graphs.stop + 1)))
+        nodes = number_ids(columns, bounds)
         raw = RawGraphs(nodes.counts, self._edge_counts[graphs], nodes.numbers[0], nodes.numbers[1], self.schema)
         raw.partial = self._options.partial
         raw.node_name = nodes.names
@@ -233,10 +269,10 @@ class Assembly:
             raw.graph_features = self._features["graphs"](_taken(self._rows["graphs"], self._graph_rows[graphs]))
         found = np.full(len(nodes.names), -1)
         if self._shared is not None:
-            present, found = self._shared.find(nodes.names)
+            present, found = self._shared.find(as_text(nodes.names))
             self._describe_nodes(raw, _taken(self._rows["nodes"], present), found)
         elif node_rows is not None:
-            found = self._describe_own_nodes(raw, node_rows, nodes, [graph for _, graph in columns])
+            found = self._describe_own_nodes(raw, node_rows, nodes, bounds)
         twins = check_node_twins(raw, nodes.names, found >= 0)
         if twins is not None and not self._twins_noted:
             self.notes.append(f"{edges.sheet.title}: {twins}")
@@ -256,11 +292,12 @@ class Assembly:
                 marks = read_words(rows, header.roles[role], MARKS, "1 or 0, true or false, yes or no")
                 setattr(raw, role, spread(marks, found, -1))
 
-    def _describe_own_nodes(self, raw: RawGraphs, rows: Rows, nodes: Nodes, graphs: list[np.ndarray]) -> np.ndarray:
+    def _describe_own_nodes(self, raw: RawGraphs, rows: Rows, nodes: Numbered, bounds: list[np.ndarray]) -> np.ndarray:
         """Describe the nodes by a table with a graph column, and return each node's row of it, or -1."""
         column = self._headers["nodes"].roles["node"]
         ptr = pointers(nodes.counts)
-        source, target, listed = (number + ptr[graph] for number, graph in zip(nodes.numbers, graphs, strict=True))
+        firsts = [ptr[:-1].repeat(np.diff(own)) for own in bounds]  # of each cell's graph
+        source, target, listed = map(np.add, nodes.numbers, firsts)
         found = row_of_each(rows, column, listed, ptr[-1])
         self._describe_nodes(raw, rows, found)
         alone = np.ones(ptr[-1], dtype=bool)
@@ -272,6 +309,16 @@ class Assembly:
         fix = "Correct or remove the row, or mark it both start and end if it is a path by itself"
         rows.refuse(alone[listed] & ~meant, column, f"is in no edge. {fix}")
         return found
+
+
+@kernel
+def _add_counts(graph: np.ndarray, counts: np.ndarray) -> None:
+    """`counts += np.bincount(graph)`, which is slow where equal numbers follow each other."""
+    first = 0
+    for row in range(1, len(graph) + 1):
+        if row == len(graph) or graph[row] != graph[first]:
+            counts[graph[first]] += row - first
+            first = row
 
 
 def _record_splits(split: np.ndarray, rows: Rows, column: int) -> None:

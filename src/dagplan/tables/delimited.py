@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -14,10 +14,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 from dagplan.core.errors import InputError, listing, printable
+from dagplan.tables.plain import NotPlain, PlainReader, blocks
 from dagplan.tables.sheet import TITLE_LINES, IsHeader, Sheet, count_words, read_faults
 from dagplan.tables.text import TEXT, null_if_empty, single_spaced, trimmed, unusual_bytes
 
 BLOCK_BYTES = 1 << 22  # of the file in one batch, and so the longest row
+PLAIN_FROM_BYTES = 1 << 22  # A smaller file is not worth compiling `PlainReader` for.
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 200
 _NAME_LINES = 9  # that a header may take, with line breaks in its names
@@ -141,6 +143,22 @@ class CsvSheet(Sheet):
             for cells in self._all_columns():
                 cells += [pa.nulls(len(cells[0]), TEXT) for _ in self.names[self._width :]]
                 yield [cells[column] for column in columns]
+
+    def converted_batches(
+        self, columns: Sequence[int], ids: Collection[int], numbers: Collection[int]
+    ) -> Iterator[list[pa.Array]]:
+        if self._encoding != "UTF-8" or self._width != len(self.names) or self.path.stat().st_size < PLAIN_FROM_BYTES:
+            yield from self.batches(columns)
+            return
+        if self.separator != ",":  # There 1.234 may be a thousand and more, which only the whole column can show.
+            numbers = ()
+        reader = PlainReader(self.separator, self._width, columns, ids, numbers)
+        try:
+            with self._open() as stream:
+                stream.read(self._header_bytes)
+                yield from map(reader, blocks(stream, BLOCK_BYTES))
+        except (OSError, pa.ArrowException):
+            raise NotPlain from None
 
     def _all_columns(self) -> Iterator[list[pa.Array]]:
         """Arrow reads for as long as it can, and Python's csv module the rest.

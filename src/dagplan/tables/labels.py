@@ -1,16 +1,19 @@
 """Numbering texts in order of first appearance, a batch at a time.
 
-Arrow's dictionary encoding cannot be continued across batches or kept apart by graph, and numbering ids is the
-largest cost in reading a large graph.
+Arrow's dictionary encoding cannot be continued across batches or kept apart by graph, and it waits for memory at
+each text of a large graph.
 """
 
 import numpy as np
 import pyarrow as pa
 
-from dagplan.core.jit import kernel
+from dagplan.core.jit import fused_part, kernel
 from dagplan.tables.text import text_array, text_buffers
+from dagplan.tables.words import WORD, word_at
 
 _BLOCK = 1 << 16
+_CACHED_SLOTS = 1 << 19  # A larger table does not stay in the processor's caches.
+_FETCHED = 512  # texts whose labels are brought into the cache together
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _HASHED = np.uint64(0xFF << 56)  # marks the key of a text too long to be its own key
 
@@ -83,18 +86,62 @@ def _rehash(old: np.ndarray, slots: np.ndarray) -> None:
             slots[at, 1] = old[i, 1]
 
 
-@kernel
-def _keys(offsets: np.ndarray, data: np.ndarray) -> np.ndarray:
+@fused_part
+def _key(data: np.ndarray, first: int, size: int) -> np.uint64:
     """A text of under 8 bytes is its own key, and a longer one is hashed."""
-    keys = np.empty(len(offsets) - 1, dtype=np.uint64)
+    key = np.uint64(size)
+    if size < WORD:
+        for at in range(np.uint64(first), np.uint64(first + size)):
+            key = key << np.uint64(8) | np.uint64(data[at])
+        return key
+    for at in range(first, first + size - WORD, WORD):
+        key = (key ^ word_at(data, at)) * _MIX
+        key ^= key >> np.uint64(32)
+    return (key ^ word_at(data, first + size - WORD)) * _MIX >> np.uint64(8) | _HASHED
+
+
+@fused_part
+def _same(data: np.ndarray, first: int, others: np.ndarray, other: int, size: int) -> bool:
+    """Whether two texts of this size, which is at least a word, are equal."""
+    same = word_at(data, first + size - WORD) == word_at(others, other + size - WORD)
+    for done in range(0, size - WORD, WORD):
+        same &= word_at(data, first + done) == word_at(others, other + done)
+    return same
+
+
+@fused_part
+def _probe(slots: np.ndarray, key: np.uint64, scope: np.uint64, at: np.uint64) -> tuple[np.uint64, int]:
+    """The first slot from `at` that has this key and scope, with its number, or else the first empty one, with -1."""
+    mask = np.uint64(len(slots) - 1)
+    at &= mask
+    while slots[at, 1] and not (slots[at, 0] == key and slots[at, 1] >> np.uint64(32) == scope):
+        at = (at + np.uint64(1)) & mask
+    return at, np.int64(slots[at, 1] & np.uint64(0xFFFFFFFF)) - 1  # type: ignore[return-value]
+
+
+@kernel
+def _fetch(
+    keys: np.ndarray,
+    scopes: np.ndarray,
+    slots: np.ndarray,
+    known_offsets: np.ndarray,
+    known: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Bring into the cache what finding these keys will read. `out` is written only so that the reads are made.
+
+    Each loop reads what the one before has located, with nothing to wait for, so its cache misses overlap.
+    """
+    mask = np.uint64(len(slots) - 1)
     for i in range(len(keys)):
-        size = offsets[i + 1] - offsets[i]
-        key = np.uint64(size)
-        factor = np.uint64(256) if size < 8 else _MIX
-        for j in range(np.uint64(offsets[i]), np.uint64(offsets[i + 1])):
-            key = key * factor + np.uint64(data[j])
-        keys[i] = key if size < 8 else key | _HASHED
-    return keys
+        out[i] = slots[_home(keys[i], np.uint64(scopes[i])) & mask, 1] != 0
+    for i in range(len(keys)):
+        scope = np.uint64(scopes[i])
+        _, number = _probe(slots, keys[i], scope, _home(keys[i], scope))
+        out[i] = number if keys[i] >= _HASHED else -1
+    for i in range(len(keys)):
+        if out[i] >= 0:
+            out[i] = known[known_offsets[out[i]]] & known[known_offsets[out[i] + 1] - 1]
 
 
 @kernel
@@ -109,28 +156,23 @@ def _number(
     add: bool,
     numbers: np.ndarray,
 ) -> int:
-    # Keys come first, in a loop of their own, so that the processor can overlap the cache misses of the second.
-    keys = _keys(offsets, data)
-    mask = np.uint64(len(slots) - 1)
-    for i, key in enumerate(keys):
+    keys = np.empty(len(numbers), dtype=np.uint64)
+    for i in range(len(keys)):
+        keys[i] = _key(data, offsets[i], offsets[i + 1] - offsets[i])
+
+    for i in range(len(keys)):
+        if len(slots) > _CACHED_SLOTS and i % _FETCHED == 0:
+            ahead = slice(i, i + _FETCHED)
+            _fetch(keys[ahead], scopes[ahead], slots, known_offsets, known, numbers[ahead])
+        key = keys[i]
         scope = np.uint64(scopes[i])
-        at = _home(key, scope) & mask
         size = offsets[i + 1] - offsets[i]
-        number = -1
-        while slots[at, 1]:
-            if slots[at, 0] == key and slots[at, 1] >> np.uint64(32) == scope:
-                number = int(np.int64(slots[at, 1] & np.uint64(0xFFFFFFFF))) - 1
-                if key < _HASHED:
-                    break
-                first = known_offsets[number]
-                same = known_offsets[number + 1] - first == size
-                if same:
-                    for j in range(size):
-                        same &= known[first + j] == data[offsets[i] + j]
-                if same:
-                    break
-                number = -1
-            at = (at + np.uint64(1)) & mask
+        at, number = _probe(slots, key, scope, _home(key, scope))
+        while number >= 0 and size >= WORD:
+            first = known_offsets[number]
+            if known_offsets[number + 1] - first == size and _same(data, offsets[i], known, first, size):
+                break
+            at, number = _probe(slots, key, scope, at + np.uint64(1))
         if number < 0 and add:
             number = count
             first = known_offsets[number]

@@ -1,51 +1,13 @@
-"""Numbering the nodes of a run of graphs, and matching them with the rows of the nodes table."""
-
-from typing import NamedTuple
+"""Matching the nodes of a run of graphs with the rows of the nodes table."""
 
 import numpy as np
 import pyarrow as pa
 
 from dagplan.core.errors import InputError
-from dagplan.core.packed import pointers
 from dagplan.tables.labels import Labels
 from dagplan.tables.rows import Rows
 from dagplan.tables.text import normalised
 from dagplan.tables.twins import folded
-
-
-class Nodes(NamedTuple):
-    """The nodes of a run of graphs, by graph."""
-
-    counts: np.ndarray  # [G]
-    names: pa.Array  # [N]
-    numbers: list[np.ndarray]  # for each column of ids, each cell's node, counted within its graph
-
-
-def number_nodes(columns: list[tuple[pa.ChunkedArray, np.ndarray]], graphs: int) -> Nodes:
-    """Find the nodes in columns of ids, each given with the graph of every cell."""
-    labels = Labels()
-    numbers = [labels.number(ids, graph, add=True) for ids, graph in columns]
-    names = labels.texts
-    owner = np.zeros(len(labels), dtype=np.int32)
-    if graphs > 1:
-        for number, (_, graph) in zip(numbers, columns, strict=True):
-            owner[number] = graph
-
-    plain = normalised(names)
-    if plain is not names:
-        _, first, merged = np.unique(Labels().number(plain, owner, add=True), return_index=True, return_inverse=True)
-        names = names.take(first)
-        owner = owner[first]
-        numbers = [merged[number] for number in numbers]
-
-    counts = np.bincount(owner, minlength=graphs)
-    if graphs > 1:
-        order = owner.argsort(kind="stable")
-        within = np.empty_like(owner)
-        within[order] = np.arange(len(order)) - np.repeat(pointers(counts)[:-1], counts)
-        names = names.take(order)
-        numbers = [within[number] for number in numbers]
-    return Nodes(counts, names, numbers)
 
 
 class SharedNodes:

@@ -2,7 +2,7 @@
 
 import mmap
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dagplan.core.errors import InputError, listing, printable, suggestion
+from dagplan.core.jit import kernel
+from dagplan.core.packed import pointers
 from dagplan.tables.labels import Labels
 from dagplan.tables.sheet import Sheet
 from dagplan.tables.text import TEXT, as_text, normalised, spelt
@@ -21,6 +23,7 @@ HELD_BYTES = 512 << 20  # of one table in memory; a larger one goes to a tempora
 _SUGGESTED = 1000  # values of a column, among which to look for one that was misspelt
 
 Where = Mapping[str, Any]  # from a column's name to the value, or a list of the values, of the rows to keep
+ReadBatches = Callable[[Sequence[int]], Iterator[list[pa.Array]]]
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,15 @@ class Rows:
     def text(self, column: int) -> pa.ChunkedArray:
         return pa.chunked_array([as_text(chunk) for chunk in self[column].chunks], TEXT)
 
-    def names(self, column: int) -> pa.ChunkedArray:
+    def filled(self, column: int) -> pa.ChunkedArray:
         """A column of ids, none of which may be empty."""
         if self[column].null_count:
             self.refuse(np.asarray(self[column].is_null()), column, "needs an id")
+        return self[column]
+
+    def names(self, column: int) -> pa.ChunkedArray:
+        """`filled`, as text."""
+        self.filled(column)
         return self.text(column)
 
     def refuse(self, faulty: np.ndarray, column: int, problem: str) -> None:
@@ -94,13 +102,18 @@ def wanted_texts(where: Where | None) -> dict[str, tuple[str, ...]]:
     return texts
 
 
-def read_rows(sheet: Sheet, columns: Iterable[int], ids: Sequence[int] = ()) -> Iterator[Rows]:
-    """These columns of a sheet, a batch at a time. A sheet with no rows gives one empty batch."""
+def read_rows(
+    sheet: Sheet, columns: Iterable[int], ids: Sequence[int] = (), read: ReadBatches | None = None
+) -> Iterator[Rows]:
+    """These columns of a sheet, a batch at a time. A sheet with no rows gives one empty batch.
+
+    `read` stands in for `sheet.batches`.
+    """
     columns = sorted({*columns, *sheet.where})
     names = [*map(str, columns), "row"]
     done = 0
     kept = 0
-    for cells in sheet.batches(columns):
+    for cells in (read or sheet.batches)(columns):
         count = len(cells[0])
         table = pa.table([*cells, np.arange(done, done + count)], names=names)
         for column, wanted in sheet.where.items():
@@ -184,4 +197,15 @@ def _sorted(table: pa.Table) -> pa.Table:
     graph = table["graph"].to_numpy()
     if (graph[1:] >= graph[:-1]).all():
         return table
-    return table.take(graph.argsort(kind="stable"))
+    graph = graph - graph.min()
+    order = np.empty(len(graph), dtype=np.int32)
+    _fill_order(graph, pointers(np.bincount(graph)), order)
+    return table.combine_chunks().take(order)
+
+
+@kernel
+def _fill_order(graph: np.ndarray, free: np.ndarray, order: np.ndarray) -> None:
+    """A stable counting sort. `free` comes as the first place of each graph."""
+    for row in range(len(graph)):
+        order[free[graph[row]]] = row
+        free[graph[row]] += 1

@@ -3,7 +3,7 @@
 import csv
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -41,6 +41,15 @@ class Sheet:
     def batches(self, columns: Sequence[int]) -> Iterator[list[pa.Array]]:
         """These columns, as numbers or as trimmed text, with null for an empty cell."""
         raise NotImplementedError
+
+    def converted_batches(
+        self, columns: Sequence[int], ids: Collection[int], numbers: Collection[int]
+    ) -> Iterator[list[pa.Array]]:
+        """`batches`, in which a text file may give `ids` as whole numbers and `numbers` as floats.
+
+        It may raise `NotPlain` at any batch. Then start again with `batches`.
+        """
+        return self.batches(columns)
 
     def lines(self, count: int) -> np.ndarray:
         """The number by which the user knows each of the first `count` rows."""

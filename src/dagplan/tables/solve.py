@@ -56,7 +56,7 @@ def solve_file(
     totals: list[float] = []
 
     def tables() -> Iterator[pa.Table]:
-        for part in assembly.parts():
+        for part in assembly.parts(spelt=False):
             for graphs, paths in _solved(part, top):
                 totals.append(path_rewards(graphs, paths)[paths.rank == 1].sum())
                 yield paths_table(graphs, paths)

@@ -50,6 +50,8 @@ def check_node_twins(raw: RawGraphs, names: pa.Array, listed: np.ndarray) -> str
         names: [N] the nodes' ids.
         listed: [N] whether the nodes table has a row for each. Twins that both have one are meant.
     """
+    if pa.types.is_integer(names.type):
+        return None
     graphs = np.arange(len(raw.node_counts), dtype=np.int32)
     owner = np.repeat(graphs, raw.node_counts)
     twins = find_twins(names, owner)
