@@ -15,7 +15,7 @@ from dagplan.roads.search import drive
 from dagplan.roads.sheets import Choices
 from dagplan.tables.rows import quoted
 from dagplan.tables.solve import Solved
-from dagplan.tables.write import PathLike, check_output, check_table_name, write_tables
+from dagplan.tables.write import PathLike, check_table_output, write_tables
 
 TRIPS_AT_ONCE = 4096
 
@@ -117,9 +117,7 @@ def solve_folder(
     encoding: str | None = None,
 ) -> Solved:
     """Write the routes of `solve_network` to `out`, or print them."""
-    check_output(out, [path])
-    if out is not None:
-        check_table_name(out)
+    check_table_output(out, [path])
     choices = Choices(columns or {}, (), (), date_format, encoding, scoring=False)
     solver = _Solver(read_city(path, choices, cache_dir=cache_dir))
     write_tables(solver, out, [path])

@@ -15,7 +15,7 @@ from dagplan.tables.cache import cache_root
 from dagplan.tables.layout import Options
 from dagplan.tables.read import disk_faults
 from dagplan.tables.rows import Where, wanted_texts
-from dagplan.tables.write import PathLike, check_output, check_table_name, paths_table, write_tables
+from dagplan.tables.write import PathLike, check_table_output, paths_table, write_tables
 
 ROWS_AT_ONCE = 5_000_000
 
@@ -48,9 +48,7 @@ def solve_file(
     options = Options(
         features=(), columns=dict(columns or {}), splits=False, encoding=encoding, where=wanted_texts(where)
     )
-    check_output(out, [path])
-    if out is not None:
-        check_table_name(out)
+    check_table_output(out, [path])
     with disk_faults(root):
         assembly = Assembly(path, options, root)
     totals: list[float] = []

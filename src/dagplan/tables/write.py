@@ -80,6 +80,13 @@ def check_table_name(out: PathLike) -> None:
         raise InputError(f"The name {printable(out)} must end in one of {listing(WRITABLE)}.")
 
 
+def check_table_output(out: PathLike | None, inputs: Sequence[PathLike] = ()) -> None:
+    """Refuse an `out` that `write_tables` would, before the work of making the tables."""
+    if out is not None:
+        check_output(out, inputs)
+        check_table_name(out)
+
+
 def write_tables(tables: Iterable[pa.Table], out: PathLike | None, inputs: Sequence[PathLike] = ()) -> None:
     """Write tables of one schema as one file, whole or not at all, or print them as CSV if `out` is None.
 
@@ -90,9 +97,8 @@ def write_tables(tables: Iterable[pa.Table], out: PathLike | None, inputs: Seque
             encoding = sys.stdout.encoding or "utf-8"
             sys.stdout.write(lines.decode().encode(encoding, "backslashreplace").decode(encoding))
         return
-    check_output(out, inputs)
+    check_table_output(out, inputs)
     out = Path(out).expanduser()
-    check_table_name(out)
     name = out.name.lower()
     try:
         with atomic_path(out) as partial, partial.open("wb") as file:
