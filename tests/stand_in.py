@@ -136,10 +136,12 @@ def stand_in(patch, kernels):
 
 
 def give_kernels(patch):
+    import races
     from dagplan.sweeps import gpu
     from dagplan.sweeps.backend import BACKENDS
     from dagplan.sweeps.kernels import launch
 
+    races.watch(patch)
     run = launch.run
 
     def run_on_what_is_held(kernel, grid, *arguments, **options):

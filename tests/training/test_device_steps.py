@@ -8,6 +8,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torch_geometric.utils import softmax
 
 import dagplan
+from markets import hourly, on_file
 from samples import trainer, trips
 from stand_in import stand_in, trainer_options
 
@@ -88,6 +89,30 @@ def spoil(frame):
 )
 def test_an_oass_step_never_waits_for_the_device(monkeypatch, data, options):
     assert compare(monkeypatch, lambda: dagplan.OASS(**options), data).waits == []
+
+
+def generated(task, **options):
+    return lambda: dagplan.TaskDataModule(task, batch_size=2, **options)
+
+
+def short_days():
+    frame = hourly(12)[::6]
+    return on_file("battery", frame, known=["forecast"], capacity=6.0, batch_size=2)
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (generated("trading", window=6, head=1, tail=1), {}),
+        (generated("trading", window=6, head=1, tail=1), {"lookahead": False}),
+        (generated("execution", window=5, lots=2), {}),
+        (short_days, {}),
+        (generated("network", side=4, days=7, trips=40), {}),
+    ],
+    ids=["trading", "series", "execution", "battery", "network"],
+)
+def test_nor_does_a_step_with_a_tasks_own_encoder(monkeypatch, data, options):
+    assert compare(monkeypatch, lambda: dagplan.OASS(encoder_options=options), data).waits == []
 
 
 class Imitation(dagplan.Method):

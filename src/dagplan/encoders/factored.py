@@ -24,6 +24,8 @@ class Factored:
 
     def project(self, layer: nn.Linear) -> Tensor:
         """[E, outputs] `layer(self.dense())`. With one output, it is a small matrix product for each time step."""
+        if not self.place.is_cpu:  # Sizing the table would wait for the device.
+            return layer(self.dense())
         copies, places, width = self.steps.shape
         edges = len(self.place)
         counts = torch.bincount(self.place, minlength=places)

@@ -160,7 +160,7 @@ class Inputs(nn.Module):
 
 def padded_rows(step_ptr: Tensor) -> Tensor:
     """[G, T] the rows of each graph's time steps, its last repeated to the length of the longest."""
-    steps = torch.arange(int(step_ptr.diff().max()), device=step_ptr.device)
+    steps = torch.arange(np.diff(array(step_ptr)).max(), device=step_ptr.device)
     return torch.minimum(step_ptr[:-1, None] + steps, step_ptr[1:, None] - 1)
 
 
@@ -183,16 +183,18 @@ def _alike(seen: Observation) -> bool:
     if len(seen.batch) % count or len(seen.edge_known) % count:
         return False
 
-    def repeats(values: Tensor, shift: int = 0) -> bool:
-        return _repeats(array(values).ravel(), values.numel() // count, shift)
+    def repeats(values: Tensor | np.ndarray, shift: int = 0) -> bool:
+        flat = array(values).ravel()
+        return _repeats(flat, len(flat) // count, shift)
 
+    step_ptr = array(seen.step_ptr)
     features = (seen.edge_known, seen.edge_local, seen.node_known, seen.node_local, seen.graph)
     return (
         all(repeats(values) for values in features)
-        and all(repeats(ends, len(seen.batch) // count) for ends in seen.edge_index)
+        and all(repeats(ends, len(seen.batch) // count) for ends in array(seen.edge_index))
         and repeats(seen.batch, 1)
-        and repeats(seen.step_ptr.diff())
-        and repeats(seen.node_step, int(seen.step_ptr[1]))
+        and repeats(np.diff(step_ptr))
+        and repeats(seen.node_step, int(step_ptr[1]))
     )
 
 

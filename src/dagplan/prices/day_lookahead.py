@@ -18,6 +18,7 @@ from dagplan.encoders.series import Series, padded_rows
 from dagplan.graph.attributes import array
 from dagplan.prices.columns import ERROR, EXPECTED, PAID, PAST_MISSES, PRICE
 from dagplan.prices.replan import Replanner
+from dagplan.sweeps.backend import backend_for, has_kernels
 
 TAIL = 6.0  # degrees of freedom of the surprises, so that a price spike does not steer the fit
 TEMPERATURE = 0.1  # of the plan, in usual errors on the largest trade
@@ -85,11 +86,12 @@ class PriceProcess(nn.Module):
     def forward(self, known: Tensor, past: Tensor, expected: Tensor, miss: Tensor, place: Tensor) -> Outlook:
         """`known` and `past` are [G, T, *], the rest [G, T]. `miss` is NaN where unseen; `place` runs from 0 to 1.
 
-        The outlook is in float64 on the CPU, where the plan is made: the factor needs it, and some GPUs lack it.
+        The outlook is in float64, which the factor needs, and lies where the plan is made.
         """
-        seen = ~miss.isnan().cpu()
-        mean = _on_cpu(self.linear(known)[..., 0])
-        residual = (_on_cpu(miss).nan_to_num() - mean) * seen
+        miss = _precise(miss)
+        seen = ~miss.isnan()
+        mean = _precise(self.linear(known)[..., 0])
+        residual = (miss.nan_to_num() - mean) * seen
         factor = torch.linalg.cholesky_ex(self.covariance(known, past, expected, place, seen)).L
         surprise = torch.linalg.solve_triangular(factor, residual[..., None], upper=False)[..., 0]
         prices = mean[:, None, :] + ((surprise * seen)[..., None] * factor.mT).cumsum(dim=1)
@@ -99,13 +101,13 @@ class PriceProcess(nn.Module):
     def covariance(self, known: Tensor, past: Tensor, expected: Tensor, place: Tensor, seen: Tensor) -> Tensor:
         """[G, T, T] of the misses."""
         sizes = self.log_sizes.exp()
-        shapes = _on_cpu(torch.cat([past * (self.fading * sizes[4]), known * (DOUBT * self.doubts)], dim=2))
-        variances = _on_cpu(sizes) ** 2
-        ranges = _on_cpu(self.log_ranges).exp()
+        shapes = _precise(torch.cat([past * (self.fading * sizes[4]), known * (DOUBT * self.doubts)], dim=2))
+        variances = _precise(sizes) ** 2
+        ranges = _precise(self.log_ranges).exp()
         # A price that is not seen is one with so much noise that it says nothing.
         noise = torch.where(seen, variances[0] + 1e-3, 1e12)
         covariance = shapes @ shapes.mT + noise.diag_embed()
-        for k, along in enumerate(map(_on_cpu, (place, place, expected))):
+        for k, along in enumerate(map(_precise, (place, place, expected))):
             distance = (along[:, :, None] - along[:, None, :]).abs()
             covariance = covariance + variances[k + 1] * (-distance / ranges[k]).exp()
         return covariance
@@ -148,9 +150,8 @@ class PriceLookahead(nn.Module):
         unit = largest_trade * least_error
         temperature = TEMPERATURE * unit
 
-        prices = _on_cpu(expected)[:, None, :] + _on_cpu(error)[:, None, :] * outlook.prices
-        planner = Replanner(seen.topology, array(seen.step_ptr), array(seen.node_step[source]), array(paid))
-        advantage = _Replan.apply(prices / _on_cpu(temperature)[:, None, None], planner)
+        prices = _precise(expected)[:, None, :] + _precise(error)[:, None, :] * outlook.prices
+        advantage = _replan(seen, prices / _precise(temperature)[:, None, None], paid)
         return PricePlan(
             advantage=_like(advantage, known) * (temperature / seen.reward_scale)[graph],
             unit=unit / seen.reward_scale,
@@ -158,6 +159,22 @@ class PriceLookahead(nn.Module):
             surprise=_like(outlook.surprise, known).asinh()[..., None],
             loss=_like(outlook.loss, known),
         )
+
+
+def _replan(seen: Observation, outlook: Tensor, paid: Tensor) -> Tensor:
+    """[E] `Replanner.advantages`, differentiable in `outlook` [G, T, T]."""
+    assert seen.node_step is not None
+    source = seen.edge_index[0]
+    if not has_kernels(outlook.device):
+        planner = Replanner(seen.topology, array(seen.step_ptr), array(seen.node_step[source]), array(paid))
+        return _Replan.apply(outlook, planner)
+
+    # The T plans are made side by side, each over the whole day, and an edge reads that of its own step.
+    graph = seen.batch[source]
+    step = seen.node_step[source] - seen.step_ptr[graph]
+    prices = outlook.transpose(0, 1).flatten(1).index_select(1, graph * outlook.shape[2] + step)  # [T, E]
+    _, advantages = backend_for(outlook).soft_plan(-paid * prices, seen.topology)
+    return advantages.gather(0, step[None])[0]
 
 
 class _Replan(torch.autograd.Function):
@@ -173,8 +190,13 @@ class _Replan(torch.autograd.Function):
         return torch.from_numpy(ctx.planner.gradient(ctx.outlook, array(grad))), None
 
 
-def _on_cpu(values: Tensor) -> Tensor:
-    """In float64. Moving and widening are two steps, so that the gradient too is narrowed before it moves."""
+def _precise(values: Tensor) -> Tensor:
+    """In float64: on a device that has the GPU kernels, and otherwise on the CPU, since some devices lack the type.
+
+    Moving and widening are two steps, so that the gradient too is narrowed before it moves.
+    """
+    if has_kernels(values.device):
+        return values.double()
     return values.cpu().double()
 
 

@@ -17,6 +17,7 @@ from dagplan.core.jit import inlined, kernel
 REACH = 4.0  # the grid of forecasts runs from -REACH to REACH
 FORECASTS = 41  # points on that grid
 COSTS = np.array([0, 0.5, 1, 2, 4, 8, 16, 64])  # the grid of costs, in the same units
+UNLIKELY = 1e-9  # A move of the forecast with less chance than this is left out.
 ONE = np.uint64(1)  # Unsigned indices spare numba its test for negative ones.
 
 
@@ -71,7 +72,7 @@ def _add_mean(moves: np.ndarray, best: np.ndarray, total: np.ndarray) -> None:
     """`total += moves @ best`, without the moves that are too long to happen."""
     for i in range(FORECASTS):
         for j in range(FORECASTS):
-            if moves[i, j] > 1e-9:
+            if moves[i, j] > UNLIKELY:
                 for c in range(len(COSTS)):
                     total[i, c] += moves[i, j] * best[j, c]
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,8 @@ from dagplan.graph.attributes import array
 from dagplan.prices.columns import BOUGHT, CHANGE, COST, HELD
 from dagplan.prices.drift import Shape, advantages, prospects
 from dagplan.prices.drift_outlook import Belief, expected_profit
+from dagplan.sweeps.backend import has_kernels
+from dagplan.sweeps.levels import levels_of
 
 GAIN = 0.2  # of the forecast, since prices are mostly noise
 # The unit of the advantages, in usual changes. With a larger one the policy is soft, and the correction learns to make
@@ -25,7 +28,8 @@ EDGE = 0.01
 PACE = 4.0  # of the forecast's two statistics, which must keep up with it as it learns
 LEAST_SPREAD = 0.003  # of a forecast, in usual changes
 STEADY_DRIFT = 0.02  # in usual changes
-LONGEST_MEMORY = 100.0  # steps
+SHORTEST_MEMORY = 0.01  # steps
+LONGEST_MEMORY = 100.0
 LARGEST_CHANGE = 6.0  # in usual changes; a larger one teaches no more
 
 
@@ -86,6 +90,7 @@ class DriftLookahead(nn.Module):
         self.log_spread = nn.Parameter(torch.tensor(math.log(0.05) / PACE))
         self.log_memory = nn.Parameter(torch.tensor(math.log(5.0) / PACE))
         self._solved: tuple[Shape, float, np.ndarray] | None = None
+        self._on_device_for: tuple[Any, Any] | None = None  # a shape, and its `Prospects`
 
     @property
     def spread(self) -> Tensor:
@@ -117,12 +122,43 @@ class DriftLookahead(nn.Module):
         along `rows`.
         """
         copies = len(seen.edge_known) // len(place)
+        if has_kernels(rows.device):
+            return self._on_device(seen, forecast.detach(), rows, place, copies)
         shape = _shape(seen, place)
         spread = self.spread.item()
         gain = array(forecast).reshape(copies, -1).astype(np.float64) / spread
         cost = array(seen.raw["step", COST][rows]).reshape(copies, -1).astype(np.float64) / spread
         advantage = advantages(shape, self._prospects(shape), gain, cost).ravel() * np.float32(spread / EDGE)
         return torch.from_numpy(advantage).to(rows.device)
+
+    @torch.no_grad()
+    def _on_device(self, seen: Observation, forecast: Tensor, rows: Tensor, place: Tensor, copies: int) -> Tensor:
+        """`forward`, without reading the forecast, its spread or its memory back."""
+        from dagplan.prices.drift_gpu import Prospects, Trellis  # It needs Triton.
+
+        edges = len(place)
+        nodes = len(seen.batch) // copies
+        traded = seen.raw["edge", BOUGHT]
+        held = seen.raw["node", HELD]
+        shape = (array(seen.edge_index)[:, :edges], array(traded)[:edges], array(held)[:nodes])
+        key = (rows.device, *(values.tobytes() for values in shape))
+        if self._on_device_for is None or self._on_device_for[0] != key:
+            self._on_device_for = key, Prospects(nodes, rows.device)
+        _, solved = self._on_device_for
+
+        trellis = Trellis(
+            levels=levels_of(seen.topology, rows.device),
+            graphs=len(rows) // copies,
+            step=place,
+            traded=traded[:edges].abs().nan_to_num().double(),
+            held=held[:nodes].nan_to_num().double(),
+        )
+        memory = _rounded(self.memory)
+        solved.update(trellis, memory / (1 + memory))
+        spread = self.spread.double()
+        gain = forecast.reshape(copies, -1).double() / spread
+        cost = seen.raw["step", COST][rows].reshape(copies, -1).double() / spread
+        return (solved.advantages(trellis, gain, cost).flatten() * (spread / EDGE)).float()
 
     def belief(self, seen: Observation, forecast: Tensor, place: Tensor) -> Belief:
         """For a batch of one graph."""
@@ -131,7 +167,7 @@ class DriftLookahead(nn.Module):
         return Belief(shape, self._prospects(shape), array(forecast)[0], self.spread.item(), memory / (1 + memory))
 
     def _rounded_memory(self) -> float:
-        memory = min(LONGEST_MEMORY, max(0.01, self.memory.item()))
+        memory = min(LONGEST_MEMORY, max(SHORTEST_MEMORY, self.memory.item()))
         return math.exp(round(10 * math.log(memory)) / 10)
 
     def _prospects(self, shape: Shape) -> np.ndarray:
@@ -144,6 +180,11 @@ class DriftLookahead(nn.Module):
         table = prospects(shape, memory / (1 + memory))
         self._solved = shape, memory, table
         return table
+
+
+def _rounded(memory: Tensor) -> Tensor:
+    """`DriftLookahead._rounded_memory`, on the device."""
+    return memory.double().clamp(SHORTEST_MEMORY, LONGEST_MEMORY).log().round(decimals=1).exp()
 
 
 def _shape(seen: Observation, place: Tensor) -> Shape:
