@@ -1,51 +1,171 @@
-"""The loss and its gradient for logits on a device, beside the same on the CPU: what the copies to the kernels cost."""
+"""The GPU kernels at 1,024 graphs a batch, in wall time and in paired rounds.
+
+The first table is the loss and its gradient, by the kernels and by copying to the CPU. The aim is 20 times faster.
+The second is a whole training step, loading included, beside the network alone on a batch that is already on the
+device. The aim is at most 1.5 times as long. With no GPU it runs a tiny form on the CPU, whose ratios mean nothing.
+"""
 
 import argparse
-import statistics
+import logging
 import time
+import warnings
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
 
 import harness
+import lightning as L
 import numpy as np
 import torch
-from torch_geometric.data import Batch
+from fitting import QUIET
 
 import dagplan
+from dagplan.core.packed import Packed
+from dagplan.data.base import DataModule
+from dagplan.graph.dag import to_batch, to_packed
+from dagplan.sweeps.backend import BACKENDS
 
-SHAPES = {"long and thin": (32, 240, 3), "very long": (4, 5000, 3), "wide": (8, 8, 128), "very wide": (16, 4, 512)}
+ON_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
+LAYERED = {"240 layers of 3": (240, 3), "8 layers of 32": (8, 32)}
+STORED = "routing, stored"  # The other tasks generate their graphs as they train.
+TASKS = (STORED, "routing", "trading", "battery")
+
+# A back end whose plans cost nothing, and through which gradients still pass.
+NO_PLANNING = SimpleNamespace(
+    soft_plan=lambda reward, topology: (reward.new_zeros(len(topology.offsets) - 1), reward),
+    soft_replan=lambda tiers, *view: tiers.sum(dim=0),
+)
 
 
-def layered(count: int, layers: int, width: int) -> Batch:
+def now() -> float:
+    if ON_GPU:
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def seconds_each(work: Callable[[], object], repeats: int) -> float:
+    work()  # The first call compiles.
+    start = now()
+    for _ in range(repeats):
+        work()
+    return (now() - start) / repeats
+
+
+def first_graphs(data: DataModule, count: int) -> Packed:
+    return data.graphs("train").take(np.arange(count))
+
+
+def layered(count: int, layers: int, width: int) -> dagplan.DAG:
     layer, tail, head = np.indices((layers, width, width)).reshape(3, -1)
     edges = np.stack([layer * width + tail, (layer + 1) * width + head])
-    return Batch.from_data_list([dagplan.DAG(edges, edge_reward=torch.randn(len(layer))) for _ in range(count)])
+    graphs = to_packed(dagplan.DAG(edges, edge_reward=np.zeros(len(layer)))).repeated(count)
+    return to_batch(graphs.with_values(edge_reward=np.random.default_rng(0).normal(size=len(graphs.edge_reward))))
 
 
-def timed(batch: Batch, logits: torch.Tensor) -> tuple[float, torch.Tensor]:
-    """The median wall time of ten calls, and the gradient. As in training, the graphs stay on the CPU."""
-    logits = logits.detach().requires_grad_()
-    times = []
-    for _ in range(11):
-        start = time.perf_counter()
-        (gradient,) = torch.autograd.grad(dagplan.oass_loss(logits, batch), logits)
-        gradient[0].item()  # This waits for the device.
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:]), gradient.cpu()
+def loss_row(name: str, batch: dagplan.DAG, args: argparse.Namespace) -> list[str]:
+    batch.to(DEVICE)
+    logits = torch.randn(batch.num_edges, device=DEVICE, requires_grad=True)
+    gradients = {}
+
+    def side(kernels: bool) -> float:
+        def work() -> None:
+            gradients[kernels] = torch.autograd.grad(dagplan.oass_loss(logits, batch), logits)
+
+        dagplan.use_gpu_kernels(kernels and ON_GPU)
+        return seconds_each(work, args.steps)
+
+    rounds = harness.paired({"copying": partial(side, False), "kernels": partial(side, True)}, args.rounds)
+    torch.testing.assert_close(gradients[True], gradients[False], rtol=1e-4, atol=1e-4)
+    times = [f"{1000 * rounds.median(side):.2f}" for side in rounds.seconds]
+    return [name, f"{batch.num_edges:,}", *times, rounds.ratio("copying", "kernels")]
+
+
+class Stopwatch(L.Callback):
+    """Times the steps that follow a warm-up, and waits for the device only before and after them."""
+
+    def __init__(self, warm_up: int) -> None:
+        self.warm_up = warm_up
+        self.times: list[float] = []
+
+    def on_train_batch_end(self, trainer: L.Trainer, *args: Any) -> None:
+        if trainer.global_step in (self.warm_up, trainer.max_steps):
+            self.times.append(now())
+
+
+def whole_step(model: dagplan.OASS, data: DataModule, steps: int) -> float:
+    stopwatch = Stopwatch(warm_up=2 * data.num_workers + 2)  # Workers start with two batches each in hand.
+    options = {"accelerator": DEVICE.type, "devices": 1, "limit_val_batches": 0, "log_every_n_steps": 0, **QUIET}
+    L.Trainer(max_steps=stopwatch.warm_up + steps, callbacks=[stopwatch], **options).fit(model, data)
+    start, end = stopwatch.times
+    return (end - start) / steps
+
+
+def network_alone(model: dagplan.OASS, data: DataModule, steps: int, planning: bool) -> float:
+    """The encoder and the head, forwards and backwards, and the optimiser."""
+    policy = model.policy.to(DEVICE)
+    seen = policy.observe(first_graphs(data, data.train_batch_size))
+    optimizer = torch.optim.AdamW(policy.parameters(), lr=0.0, fused=True)
+
+    def work() -> None:
+        optimizer.zero_grad()
+        policy.head(policy.encoder(seen)).mean().backward()
+        optimizer.step()
+
+    with mock.patch.dict(BACKENDS, {} if planning else {DEVICE.type: NO_PLANNING}):
+        return seconds_each(work, steps)
+
+
+def data_for(task: str, args: argparse.Namespace) -> DataModule:
+    """An epoch outlasts the timed steps, or the workers would start again among them."""
+    batches = args.steps + 2 * args.workers + 2
+    loading = {"batch_size": args.graphs, "num_workers": args.workers}
+    if task != STORED:
+        return dagplan.TaskDataModule(task, train_graphs=args.graphs * batches, **loading)
+    routing = dagplan.TaskDataModule("routing")
+    trips = first_graphs(routing, args.graphs).with_values(graph_name=None, node_name=None)
+    view = routing.task.view
+    stored = to_batch(trips.repeated(2 * batches))  # Some are held out.
+    return dagplan.GraphDataModule(stored, horizon=view.horizon, known=view.known, **loading)
+
+
+def step_row(task: str, args: argparse.Namespace) -> list[str]:
+    dagplan.use_gpu_kernels(ON_GPU)
+    model = dagplan.OASS()
+    data = data_for(task, args)
+    sides = {
+        "step": partial(whole_step, model, data, args.steps),
+        "network": partial(network_alone, model, data, args.steps, planning=True),
+    }
+    if task.startswith("routing"):  # The price encoders do not all plan through the back end.
+        sides["layers"] = partial(network_alone, model, data, args.steps, planning=False)
+    rounds = harness.paired(sides, args.rounds)
+    times = [f"{1000 * rounds.median(side):.1f}" for side in ("step", "network")]
+    against_layers = rounds.ratio("step", "layers", ".2f") if "layers" in sides else ""
+    return [task, *times, rounds.ratio("step", "network", ".2f"), against_layers]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default=torch.accelerator.current_accelerator() or "cpu")
-    device = torch.device(parser.parse_args().device)
-    rows = []
-    for name, shape in SHAPES.items():
-        batch = layered(*shape)
-        logits = torch.randn(batch.num_edges)
-        on_cpu, expected = timed(batch, logits)
-        on_device, gradient = timed(batch, logits.to(device))
-        torch.testing.assert_close(gradient, expected)
-        size = "{} graphs, {} layers of {}".format(*shape)
-        rows.append([f"{name}: {size}", f"{batch.num_edges:,}", f"{1000 * on_cpu:.1f}", f"{1000 * on_device:.1f}"])
-    print(harness.table(["Batch", "Edges", "Logits on the CPU, ms", f"Logits on `{device}`, ms"], rows))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--graphs", type=int, default=1024 if ON_GPU else 4, help="in a batch")
+    parser.add_argument("--steps", type=int, default=50 if ON_GPU else 2, help="how many to time in each round")
+    parser.add_argument("--rounds", type=int, default=5 if ON_GPU else 1)
+    parser.add_argument("--workers", type=int, default=8 if ON_GPU else 0, help="of the loader")
+    args = parser.parse_args()
+    logging.disable(logging.INFO)
+    warnings.simplefilter("ignore")
+    L.seed_everything(0)
+    print(f"{args.graphs:,} graphs a batch, on {torch.cuda.get_device_name() if ON_GPU else 'the CPU alone'}\n")
+
+    batches = {"routing": to_batch(first_graphs(dagplan.TaskDataModule("routing"), args.graphs))}
+    batches |= {name: layered(args.graphs, *shape) for name, shape in LAYERED.items()}
+    rows = [loss_row(name, batch, args) for name, batch in batches.items()]
+    print(harness.table(["Loss", "Edges", "Copying to the CPU, ms", "Kernels, ms", "Times faster"], rows), end="\n\n")
+
+    header = ["Step", "Whole, ms", "Network alone, ms", "Times as long", "The same, with no planning in the network"]
+    print(harness.table(header, [step_row(task, args) for task in TASKS]))
 
 
 if __name__ == "__main__":
