@@ -11,6 +11,7 @@ from triton.backends.compiler import GPUTarget
 
 from dagplan.core.coefficients import RANDOM, Rule
 from dagplan.core.recurrences import Topology
+from dagplan.prices.drift_gpu import Prospects, Trellis
 from dagplan.sweeps.kernels import launch
 from dagplan.sweeps.levels import Levels
 
@@ -35,6 +36,8 @@ def compile_for(levels, dtype, rule):
     launch.loss_and_gradient(levels, numbers, numbers.to(dtype), rule)
     launch.soft_replan(levels, numbers.repeat(3, 1), 2, 100)
     launch.soft_replan(levels, numbers.repeat(3, 1), 2, 100, numbers)
+    held = numbers.new_zeros(levels.node_count)
+    Prospects(len(held), held.device).update(Trellis(levels, 1, levels.shape.source, numbers, held), held[0])
 
 
 if __name__ == "__main__":

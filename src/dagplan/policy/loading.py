@@ -16,7 +16,7 @@ class Prepared(NamedTuple):
     """What was worked out from a batch, on the CPU. It travels with the batch."""
 
     made_from: Snapshot
-    seen: Observation
+    seen: Observation  # but for its shape, which `load` takes from the batch
     scaled_rewards: Tensor
     reward_scale: float
     levels: Levels | None  # if the device has kernels

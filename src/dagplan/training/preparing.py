@@ -1,6 +1,7 @@
 """Getting a batch ready for the loss."""
 
 import copy
+from dataclasses import replace
 
 import torch
 
@@ -10,6 +11,8 @@ from dagplan.policy.base import Policy
 from dagplan.policy.loading import Prepared
 from dagplan.sweeps.backend import has_kernels
 from dagplan.sweeps.levels import Levels
+
+IN_THE_BATCH = ("topology", "edge_index", "batch")  # A worker need not send these fields of an `Observation` too.
 
 
 def with_usable_rewards(batch: DAG, policy: Policy, takes_partial: bool) -> DAG:
@@ -40,7 +43,7 @@ class Preparer:
         graphs = to_packed(batch, names=False)
         prepared = Prepared(
             made_from=Snapshot(batch.to_dict()),
-            seen=self.policy.observer(graphs),
+            seen=replace(self.policy.observer(graphs), **dict.fromkeys(IN_THE_BATCH)),
             scaled_rewards=self.policy.scaled_rewards(graphs),
             reward_scale=self.policy.reward_scale,
             levels=Levels.of(graphs.topology) if self.needs_levels else None,
