@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: setup demo test lint notebooks wheel peers bench
+.PHONY: setup demo test lint kernels notebooks wheel peers bench
 
 setup: .venv/.installed
 
@@ -17,6 +17,9 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+kernels: setup
+	$(BIN)/python tests/sweeps/compile_kernels.py
 
 notebooks: setup
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --timeout 300 notebooks/*.ipynb

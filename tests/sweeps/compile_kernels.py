@@ -1,6 +1,5 @@
-"""Compiles the Triton kernels to machine code for an H100, with no GPU. `--all` takes every tile and option."""
+"""Compiles the Triton kernels to machine code for an H100, with no GPU, in every tile and option: `make kernels`."""
 
-import sys
 from itertools import product
 from types import SimpleNamespace
 
@@ -9,17 +8,19 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from dagplan.core.coefficients import RANDOM, Rule
+from dagplan.core.coefficients import BASELINES, RANDOM, Rule
 from dagplan.core.recurrences import Topology
 from dagplan.prices.drift_gpu import Prospects, Trellis
 from dagplan.sweeps.kernels import launch
 from dagplan.sweeps.levels import Levels
 
+COMPILED = {}
+
 
 def compile_only(kernel, grid, *arguments, **options):
     compiled = kernel.warmup(*arguments, grid=grid, **launch.COMPILER_OPTIONS, **options)
     assert compiled.asm["cubin"]
-    print(compiled.name, options)
+    COMPILED[compiled.hash] = compiled.name
 
 
 def fan(width, parallel):
@@ -46,9 +47,8 @@ if __name__ == "__main__":
         SimpleNamespace(get_current_target=lambda: h100, get_current_device=lambda: 0, get_current_stream=lambda _: 0)
     )
     launch.run = compile_only
-    compile_for(fan(2, 1), torch.float32, Rule(1.0, RANDOM, False, True, 0.1))
-    if "--all" in sys.argv:
-        flags = (False, True)
-        for width, parallel, baseline, log, visits in product((2, 50), (1, 20), range(3), flags, flags):
-            compile_for(fan(width, parallel), torch.float32, Rule(1.0, baseline, log, visits, 0.1))
-        compile_for(fan(2, 1), torch.float64, Rule(1.0, RANDOM, False, False, 0.1))
+    flags = (False, True)
+    for width, parallel, baseline, log, visits in product((2, 50), (1, 20), range(len(BASELINES)), flags, flags):
+        compile_for(fan(width, parallel), torch.float32, Rule(1.0, baseline, log, visits, 0.1))
+    compile_for(fan(2, 1), torch.float64, Rule(1.0, RANDOM, False, False, 0.1))
+    print(f"Compiled {len(COMPILED)} forms of {', '.join(sorted(set(COMPILED.values())))} for sm_90.")

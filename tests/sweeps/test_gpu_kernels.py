@@ -1,10 +1,6 @@
 """The Triton kernels against the CPU kernels: on a GPU where there is one, and otherwise in the interpreter."""
 
 import copy
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -165,8 +161,3 @@ def test_a_missing_barrier_would_be_noticed(agree, monkeypatch):
     monkeypatch.setattr(races.Launch, "barrier", lambda self: None)
     with pytest.raises(Exception, match="a race: write and read"):
         agree(every_sweep, *batch_and_numbers("dense"))
-
-
-def test_the_kernels_compile_for_a_gpu(tmp_path):
-    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
-    subprocess.run([sys.executable, Path(__file__).with_name("compile_kernels.py")], env=environment, check=True)

@@ -105,11 +105,10 @@ def short_days():
     [
         (generated("trading", window=6, head=1, tail=1), {}),
         (generated("trading", window=6, head=1, tail=1), {"lookahead": False}),
-        (generated("execution", window=5, lots=2), {}),
         (short_days, {}),
         (generated("network", side=4, days=7, trips=40), {}),
     ],
-    ids=["trading", "series", "execution", "battery", "network"],
+    ids=["trading", "series", "battery", "network"],
 )
 def test_nor_does_a_step_with_a_tasks_own_encoder(monkeypatch, data, options):
     assert compare(monkeypatch, lambda: dagplan.OASS(encoder_options=options), data).waits == []

@@ -2,19 +2,21 @@
 
 from types import SimpleNamespace
 
+import lightning as L
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_geometric.data import Batch
 
 import dagplan
+from dagplan.cli import main
 from dagplan.graph.dag import to_packed
 from dagplan.sweeps import cpu, soft_plan, soft_replan
 from dagplan.sweeps.backend import BACKENDS
 from samples import trainer, trips
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-GPU = pytest.param("cuda", marks=NEEDS_GPU)
+ON_GPU = [pytest.param("cuda", kernels, marks=NEEDS_GPU) for kernels in (False, True)]
 
 
 def everything(logits):
@@ -31,8 +33,17 @@ def everything(logits):
     return results + [torch.autograd.grad(each.sin().sum(), logits, retain_graph=True)[0] for each in results]
 
 
+@pytest.fixture
+def backends():
+    """Whatever a test turns on is turned off again."""
+    yield BACKENDS
+    dagplan.use_gpu_kernels(False)
+
+
 @NEEDS_GPU
-def test_values_and_gradients_on_a_gpu_are_those_on_the_cpu():
+@pytest.mark.parametrize("kernels", [False, True])
+def test_values_and_gradients_on_a_gpu_are_those_on_the_cpu(backends, kernels):
+    dagplan.use_gpu_kernels(kernels)
     logits = torch.randn(100)
     torch.testing.assert_close(everything(logits.cuda()), [each.cuda() for each in everything(logits)])
 
@@ -61,6 +72,37 @@ def test_the_device_picks_the_back_end(monkeypatch):
     assert dagplan.oass_loss(torch.zeros(2), dag, baseline="zero") == -2
 
 
+def test_the_gpu_kernels_are_off_until_they_are_asked_for(backends, trips_options):
+    pytest.importorskip("triton")
+    assert "cuda" not in backends
+    assert main(["fit", *trips_options, "--trainer.fast_dev_run=true", "--gpu_kernels=true"]) == 0
+    assert backends["cuda"].__name__ == "dagplan.sweeps.gpu"
+
+
+def test_asking_for_them_without_triton_is_refused(monkeypatch):
+    monkeypatch.setattr("dagplan.sweeps.backend.find_spec", lambda name: None)
+    with pytest.raises(dagplan.InputError, match="need Triton"):
+        dagplan.use_gpu_kernels()
+
+
+class NoWaiting(L.Callback):
+    """Has CUDA raise an error if a step waits for it. The first may, as it sets things up."""
+
+    def on_train_batch_end(self, trainer, *arguments):
+        torch.cuda.set_sync_debug_mode("error" if trainer.global_step < trainer.max_steps else "default")
+
+
+@NEEDS_GPU
+@pytest.mark.parametrize("task", ["routing", "trading", "battery"])
+def test_a_step_with_the_kernels_never_waits_for_the_gpu(backends, task):
+    dagplan.use_gpu_kernels()
+    try:
+        fitter = trainer(4, accelerator="cuda", devices=1, callbacks=[NoWaiting()])
+        fitter.fit(dagplan.OASS(), dagplan.TaskDataModule(task))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
 def test_a_node_with_every_edge_masked_chooses_uniformly():
     dag = dagplan.DAG([[0, 0], [1, 1]], edge_reward=[4, 6])
     assert dagplan.oass_loss(torch.full((2,), -torch.inf), dag, baseline="zero") == -5
@@ -74,8 +116,9 @@ def bent_choices(count):
 
 @pytest.mark.parametrize("precision", ["32", "bf16-mixed", pytest.param("16-mixed", marks=NEEDS_GPU)])
 @pytest.mark.parametrize("kind", [dagplan.OASS, dagplan.VPN])
-@pytest.mark.parametrize("device", ["cpu", GPU])
-def test_training(device, kind, precision):
+@pytest.mark.parametrize(("device", "kernels"), [("cpu", False), *ON_GPU])
+def test_training(backends, device, kernels, kind, precision):
+    dagplan.use_gpu_kernels(kernels)
     graphs = bent_choices(200)
     best = sum(path.cost for path in dagplan.solve(graphs))
 
