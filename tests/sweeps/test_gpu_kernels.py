@@ -100,6 +100,16 @@ def test_narrow_types(agree, dtype):
     agree(every_sweep, batch, numbers.to(dtype))
 
 
+def test_levels_that_were_found_for_inference_serve_training_too(agree):
+    def twice(batch, reward):
+        topology = to_packed(batch).topology
+        with torch.inference_mode():
+            soft_plan(reward, topology)
+        return soft_plan(reward, topology)
+
+    agree(twice, *batch_and_numbers("dense"))
+
+
 def test_a_plan_avoids_an_edge_worth_minus_infinity(agree):
     batch, reward = batch_and_numbers("small")
     reward[0] = -torch.inf
@@ -133,7 +143,7 @@ def replanning(horizon, most):
     return lambda batch, tiers: [soft_replan(tiers, to_packed(batch).topology, horizon, most)]
 
 
-@pytest.mark.parametrize(("horizon", "most"), [(0, 100), (1, 100), (2, 5), (50, 0), (50, 100)])
+@pytest.mark.parametrize(("horizon", "most"), [(-1, 100), (0, 100), (1, 100), (2, 5), (50, 0), (50, 100)])
 def test_replanning(agree, horizon, most):
     batch = Batch.from_data_list([skipping(), one_node(), fan(2), skipping()])
     agree(replanning(horizon, most), batch, torch.randn(3, batch.num_edges, dtype=torch.float64))

@@ -14,8 +14,9 @@ from dagplan.core.recurrences import edge_range, maximum, optimum
 
 BASELINE_VIEW_EDGES = 20_000
 # A path may leave the view and come back into it. Such detours are weighed where the stretch of graph that holds
-# them has at most this many times the edges in view, or in a view of 64. That keeps the work at each node local.
+# them has at most this many times the edges in view, or in a small view. That keeps the work at each node local.
 DETOUR_LIMIT = 4
+SMALL_VIEW = 64  # edges
 SORTING_COST = 32  # Sorting takes about as long for one node as scanning this many.
 NEGLIGIBLE = 1e-10  # of the gradient that enters a plan
 
@@ -63,7 +64,7 @@ def _look(
 
     stretch = farthest + 1 - here
     edges_in_stretch = offsets[farthest + 1] - offsets[here + 1]
-    with_detours = edges_in_stretch <= DETOUR_LIMIT * max(edges, 64)
+    with_detours = edges_in_stretch <= DETOUR_LIMIT * max(edges, SMALL_VIEW)
     if not with_detours and stretch > SORTING_COST * found:
         work[:found].sort()
         return work[:found]

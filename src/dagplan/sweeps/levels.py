@@ -70,7 +70,7 @@ def keep_levels(levels: Levels, topology: Topology, batch: DAG) -> None:
 def levels_of(topology: Topology, device: torch.device) -> Levels:
     levels = _PLACED.get(topology.offsets)
     if levels is None or levels.shape.target.device != device:
-        levels = Levels.of(topology).to(device)
+        levels = _on_device(topology, device)
         _PLACED[topology.offsets] = levels
     return levels
 
@@ -82,7 +82,12 @@ def levels_of_batch(batch: DAG, device: torch.device) -> Levels:
     if unchanged and edge_index in _PLACED:
         return _PLACED[edge_index]
     graphs = arrays_of(batch)
-    levels = Levels.of(Topology.of(graphs.edge_index, graphs.node_ptr)).to(device)
+    levels = _on_device(Topology.of(graphs.edge_index, graphs.node_ptr), device)
     if unchanged:
         _PLACED[edge_index] = levels
     return levels
+
+
+@torch.inference_mode(False)  # They are kept, and a later sweep may need gradients.
+def _on_device(topology: Topology, device: torch.device) -> Levels:
+    return Levels.of(topology).to(device)

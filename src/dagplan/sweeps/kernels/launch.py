@@ -81,7 +81,7 @@ def loss_and_gradient(levels: Levels, reward: Tensor, logits: Tensor, rule: Rule
 def soft_replan(levels: Levels, tiers: Tensor, horizon: int, most: int, upstream: Tensor | None = None) -> Tensor:
     """[E] the re-planned values or, given `upstream` [E], the gradient [3, E] of its product with them."""
     # A plan's edges end at most one edge beyond the horizon.
-    window = min(levels.largest_graph, (horizon + 1) * levels.longest_edge + 1)
+    window = min(levels.largest_graph, (max(horizon, 0) + 1) * levels.longest_edge + 1)
     blocks = min(triton.cdiv(levels.node_count, WARP), max(1, SCRATCH_PLACES // (WARP * window)))
     size = (blocks * WARP, window)
     scratch = Scratch(

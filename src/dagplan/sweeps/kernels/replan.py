@@ -13,7 +13,7 @@ from dagplan.core import replan
 from dagplan.sweeps.kernels.reductions import below, edge_range, edge_tile, log_sum_exp
 
 DETOUR_LIMIT = tl.constexpr(replan.DETOUR_LIMIT)
-SMALL_VIEW = tl.constexpr(64)
+SMALL_VIEW = tl.constexpr(replan.SMALL_VIEW)
 
 
 @triton.jit
