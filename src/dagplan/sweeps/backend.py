@@ -10,6 +10,7 @@ from dagplan.sweeps import cpu
 
 # By the type of device. A back end is a module with the functions that `dagplan.sweeps.cpu` lists.
 BACKENDS: dict[str, ModuleType] = {"cpu": cpu}
+OLDEST_TRITON = (3, 5)  # with which the kernels have been compiled
 
 
 def use_gpu_kernels(enabled: bool = True) -> None:
@@ -20,11 +21,21 @@ def use_gpu_kernels(enabled: bool = True) -> None:
     if not enabled:
         BACKENDS.pop("cuda", None)
         return
-    if find_spec("triton") is None:
-        raise InputError("The GPU kernels need Triton, which comes with the CUDA builds of torch for Linux.")
+    if _triton_release() < OLDEST_TRITON:
+        oldest = "{}.{}".format(*OLDEST_TRITON)
+        raise InputError(f"The GPU kernels need Triton {oldest} or later. It comes with torch's CUDA builds for Linux.")
     from dagplan.sweeps import gpu
 
     BACKENDS["cuda"] = gpu
+
+
+def _triton_release() -> tuple[int, int]:
+    if find_spec("triton") is None:
+        return 0, 0
+    import triton
+
+    major, minor, *_ = triton.__version__.split(".")
+    return int(major), int(minor)
 
 
 def backend_for(values: torch.Tensor) -> ModuleType:

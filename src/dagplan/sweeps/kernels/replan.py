@@ -93,7 +93,7 @@ def _find_view(
     found, edges, farthest = _look(shape, here, deciding, horizon, most, seen_from, queue)
     _, stretch_first = edge_range(shape.offsets, here, deciding)
     _, stretch_last = edge_range(shape.offsets, farthest, deciding)
-    stretched = deciding & (stretch_last - stretch_first <= DETOUR_LIMIT * tl.maximum(edges, SMALL_VIEW))
+    stretched = deciding & (stretch_last - stretch_first <= tl.maximum(edges, SMALL_VIEW) * DETOUR_LIMIT)
     _sort(queue, tl.where(stretched, 0, found), ordered, EDGES)
     count = tl.where(stretched, farthest + 1 - here, found)
     return here, count, stretched, seen_from, ordered
