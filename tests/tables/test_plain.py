@@ -40,7 +40,7 @@ def read_both_ways(monkeypatch, tmp_path):
 @pytest.fixture
 def quick_only(monkeypatch):
     monkeypatch.setattr(delimited, "PLAIN_FROM_BYTES", 0)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 2000)
     monkeypatch.delattr(delimited.CsvSheet, "batches")
 
 
@@ -98,6 +98,14 @@ def test_ids_and_numbers_come_back_as_written(tmp_path, spell, most_digits):
     path = pd.read_parquet(tmp_path / "path.parquet")
     assert path["node"].tolist() == [node.strip('"') for node in nodes]
     assert path["cost"].tolist() == [0, *map(float, costs)]
+
+
+@pytest.mark.usefixtures("quick_only")
+def test_a_wide_table_in_several_blocks(tmp_path):
+    features = np.random.default_rng(0).integers(-9, 99, (12, 300)) / 2
+    edges = pd.DataFrame({"graph": np.arange(12) // 4, "source": range(12), "target": range(1, 13), "cost": 1})
+    edges.join(pd.DataFrame(features).add_prefix("f")).to_csv(tmp_path / "edges.csv", index=False)
+    np.testing.assert_array_equal(read_tables(tmp_path / "edges.csv").graphs.edge_features, features)
 
 
 def test_labels_in_a_table_too_large_for_the_cache():

@@ -29,6 +29,7 @@ from dagplan.tables.text import as_text
 from dagplan.tables.twins import check_node_twins, find_twins
 
 PART_CELLS = 2_000_000  # of the edges table in one run of graphs
+_COUNTED_COLUMNS = 256  # More do not shorten a run, since each column of it has a fixed cost.
 
 T = TypeVar("T")
 
@@ -229,7 +230,7 @@ class Assembly:
     def parts(self, spelt: bool = True) -> Iterator[Packed]:
         """Every graph, in order of first appearance. Unless they are to be `spelt`, ids may stay whole numbers."""
         ptr = pointers(self._edge_counts)
-        edges_in_part = max(1, PART_CELLS // self._rows["edges"].table.num_columns)
+        edges_in_part = max(1, PART_CELLS // min(self._rows["edges"].table.num_columns, _COUNTED_COLUMNS))
         _, firsts = np.unique(ptr[:-1] // edges_in_part, return_index=True)
         bounds = np.append(firsts, len(self))
         edge_parts = merge_by_graph(self._rows["edges"], bounds)

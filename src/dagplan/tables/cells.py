@@ -91,7 +91,7 @@ class Survey:
         self._first: dict[str, _Cell] = {}  # the first word, proof of each decimal mark, and number read either way
         # In a comma-separated or typed table 1.234 has a decimal point. Elsewhere it may be a thousand and more.
         self._trust_points = rows.sheet.separator in (",", None)
-        for batch in rows.batches():
+        for batch in rows.only(column).batches():
             self._add(batch, batch[column].chunk(0))
             if self._variety > 10_000 and not self.numbers:  # Free text, which is slow to look through.
                 break

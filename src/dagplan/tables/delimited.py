@@ -18,8 +18,10 @@ from dagplan.tables.plain import NotPlain, PlainReader, blocks
 from dagplan.tables.sheet import TITLE_LINES, IsHeader, Sheet, count_words, read_faults
 from dagplan.tables.text import TEXT, null_if_empty, single_spaced, trimmed, unusual_bytes
 
-BLOCK_BYTES = 1 << 22  # of the file in one batch, and so the longest row
+BLOCK_BYTES = 1 << 22  # of the file in one batch of a narrow table, and so the longest row
 PLAIN_FROM_BYTES = 1 << 22  # A smaller file is not worth compiling `PlainReader` for.
+_COLUMNS_A_BLOCK = 128
+_MOST_BLOCKS = 16
 _SEPARATORS = ",;\t|"
 _HEAD_LINES = 200
 _NAME_LINES = 9  # that a header may take, with line breaks in its names
@@ -156,7 +158,7 @@ class CsvSheet(Sheet):
         try:
             with self._open() as stream:
                 stream.read(self._header_bytes)
-                yield from map(reader, blocks(stream, BLOCK_BYTES))
+                yield from map(reader, blocks(stream, _block_bytes(len(columns))))
         except (OSError, pa.ArrowException):
             raise NotPlain from None
 
@@ -184,7 +186,7 @@ class CsvSheet(Sheet):
 
     def _by_arrow(self) -> Iterator[list[pa.Array]]:
         names = [str(column) for column in range(self._width)]
-        read = pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES, use_threads=False)
+        read = pyarrow.csv.ReadOptions(column_names=names, block_size=_block_bytes(self._width), use_threads=False)
         parse = pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values=True)
         convert = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, TEXT), null_values=[""], strings_can_be_null=True
@@ -201,6 +203,11 @@ class CsvSheet(Sheet):
                     pass
                 checked = True
             yield _without_empty_rows(cells)
+
+
+def _block_bytes(columns: int) -> int:
+    """Each column of a batch has a fixed cost, so a wide table gets larger blocks, to keep them as many rows long."""
+    return BLOCK_BYTES * min(1 + columns // _COLUMNS_A_BLOCK, _MOST_BLOCKS)
 
 
 def _checked(encoding: str) -> str:

@@ -130,7 +130,7 @@ def _categories(feature: Feature, spellings: pa.Array) -> _Settled:
 def _labels(rows: Rows, position: int) -> list[str]:
     """The distinct texts in sorted order, or some of them once there are too many."""
     labels: set[str] = set()
-    for batch in rows.batches():
+    for batch in rows.only(position).batches():
         labels.update(batch.text(position).unique().drop_null().to_pylist())
         if len(labels) > MAX_CATEGORIES:
             break

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -79,6 +80,7 @@ class Header:
         self.others: dict[str, int] = {}
         self.features: list[Feature] = []
         self._keys = [column_key(name) for name in sheet.names]
+        self._key_counts = Counter(self._keys)
         self._names: dict[str, str] = {}  # as spelt, by key
 
         for ours, theirs in options.columns.items():
@@ -156,7 +158,7 @@ class Header:
 
     def _check_readable(self, position: int) -> None:
         name = quoted(self.sheet.names[position])
-        if self._keys.count(self._keys[position]) > 1:
+        if self._key_counts[self._keys[position]] > 1:
             raise InputError(f"{self.sheet.title} has more than one column named {name}.")
         if position in self.sheet.nested:
             raise InputError(f"{self.sheet.title}: column {name} holds lists or records, not numbers or text.")

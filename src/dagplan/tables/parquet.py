@@ -41,7 +41,8 @@ class ParquetSheet(TypedSheet):
         wanted = [self._schema.field(field) for field in fields]
         for file, partition in self._parts.items():
             part = _open(file)
-            names = [field.name for field in wanted if field.name in part.schema_arrow.names]
+            stored = set(part.schema_arrow.names)
+            names = [field.name for field in wanted if field.name in stored]
             for batch in part.iter_batches(rows or BATCH_ROWS, columns=names, use_threads=False):
                 yield [_column(batch, partition, field) for field in wanted]
 
@@ -57,6 +58,6 @@ def _partition(file: Path) -> dict[str, str | None]:
 
 
 def _column(batch: pa.RecordBatch, partition: dict[str, str | None], field: pa.Field) -> pa.Array:
-    if field.name in batch.schema.names:
+    if batch.schema.get_all_field_indices(field.name):
         return batch[field.name].cast(field.type)
     return pa.repeat(pa.scalar(partition[field.name], TEXT), len(batch))

@@ -51,6 +51,11 @@ class Rows:
     def batches(self) -> Iterator["Rows"]:
         return (replace(self, table=pa.table(batch)) for batch in self.table.to_batches() if len(batch))
 
+    def only(self, column: int) -> "Rows":
+        """Without the sheet's other columns, which a wide table's `batches` would spend most of their time on."""
+        names = [name for name in (str(column), "row", "graph") if self.table.schema.get_field_index(name) >= 0]
+        return replace(self, table=pa.table([self.table[name] for name in names], names=names))
+
     def text(self, column: int) -> pa.ChunkedArray:
         return pa.chunked_array([as_text(chunk) for chunk in self[column].chunks], TEXT)
 
@@ -200,7 +205,7 @@ def _sorted(table: pa.Table) -> pa.Table:
     graph = graph - graph.min()
     order = np.empty(len(graph), dtype=np.int32)
     _fill_order(graph, pointers(np.bincount(graph)), order)
-    return table.combine_chunks().take(order)
+    return pc.take(table.combine_chunks(), order, boundscheck=False)
 
 
 @kernel
