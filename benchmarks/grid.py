@@ -57,11 +57,12 @@ def costs(graphs: Packed) -> np.ndarray:
     return -graphs.edge_reward.reshape(rows.shape)[:, rows[0].argsort()]
 
 
-def train_peers(python: Path, runs: list[Run], seed: int, data: dict[str, Packed]) -> dict[str, Any]:
+def train_peers(python: Path, runs: list[Run], seed: int, data: dict[str, Packed], timed: bool = False) -> dict:
     """The peers never get the test costs."""
-    arrays = {f"{name}_x": graphs.graph_features for name, graphs in data.items()}
+    arrays = {f"{name}_x": graphs.graph_features.astype(np.float32) for name, graphs in data.items()}
     arrays |= {f"{name}_cost": costs(data[name]).astype(np.float32) for name in ("train", "val")}
-    return harness.cached_peer(python, "grid_peers.py", runs=runs, size=Grid.size, seed=seed, **arrays)
+    call = harness.run_peer if timed else harness.cached_peer
+    return call(python, "grid_peers.py", runs=runs, size=Grid.size, seed=seed, **arrays)
 
 
 def regret(paths: np.ndarray, graphs: Packed) -> np.ndarray:
@@ -70,13 +71,11 @@ def regret(paths: np.ndarray, graphs: Packed) -> np.ndarray:
     return np.einsum("...ge,ge->...", paths, costs(graphs)) / optimum - 1
 
 
-def tune(python: Path) -> dict[str, Run]:
-    """Each peer's settings with the least regret on held-out graphs of a seed that is not reported."""
+def tune(python: Path, name: str) -> tuple[float, Run]:
+    """A peer's least regret on held-out graphs of a seed that is not reported, and the settings that gave it."""
     data = splits(TUNING_SEED)
-    return {
-        name: runs[regret(train_peers(python, runs, TUNING_SEED, data)["paths"], data["test"]).argmin()]
-        for name, runs in PEERS.items()
-    }
+    found = regret(train_peers(python, PEERS[name], TUNING_SEED, data)["paths"], data["test"])
+    return found.min(), PEERS[name][found.argmin()]
 
 
 def floor(seed: int, graphs: Packed) -> float:
@@ -88,7 +87,7 @@ def floor(seed: int, graphs: Packed) -> float:
 
 def main() -> None:
     python = harness.parser(__doc__).parse_args().peers
-    chosen = tune(python)
+    chosen = {name: tune(python, name)[1] for name in PEERS}
     regrets, seconds = defaultdict(list), defaultdict(list)
     for seed in SEEDS:
         data = splits(seed)
@@ -101,7 +100,7 @@ def main() -> None:
         )
         regrets["**dagplan, `oass-grid`**"].append(ours.metrics["relative_regret"])
         seconds["**dagplan, `oass-grid`**"].append(ours.seconds)
-        peers = train_peers(python, list(chosen.values()), seed, data)
+        peers = train_peers(python, list(chosen.values()), seed, data, timed=True)
         for name, found, curve in zip(chosen, regret(peers["paths"], data["test"]), peers["curves"], strict=True):
             regrets[name].append(found)
             seconds[name].append(curve[-1][0])

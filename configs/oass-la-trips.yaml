@@ -3,5 +3,4 @@ data:
   horizon: 2
   known: [length_km, usual_minutes]
 trainer:
-  max_steps: 1000
   val_check_interval: 100

@@ -13,7 +13,6 @@ import pyepo
 import torch
 from exchange import serve
 from pyepo.model.bases import shortestPathBase
-from pyepo.model.ort import shortestPathModel
 
 from oass import GradientCalculator, StaticDirectedAcyclicGraph
 
@@ -21,7 +20,7 @@ BATCH = 32  # As in PyEPO's own experiments.
 
 
 class Enumerated(shortestPathBase):
-    """PyEPO's grid, solved exactly by listing its paths: far quicker than OR-Tools, which leaves time to tune."""
+    """PyEPO's grid, solved exactly by listing its paths: several times quicker than OR-Tools."""
 
     def _getModel(self) -> tuple:
         routes = {0: [[]]}
@@ -91,12 +90,11 @@ def objective(run: dict, grid: Enumerated, x: np.ndarray, cost: np.ndarray) -> t
     if method == "oass":
         package = PackageOASS(grid.arcs, run["extra_function"])
         return [costs], package, package.follow
-    solver = shortestPathModel(grid.grid) if run.get("ortools") else grid
     with contextlib.redirect_stderr(io.StringIO()):  # Its progress bar has no switch.
-        solved = pyepo.data.dataset.optDataset(solver, x, cost)
+        solved = pyepo.data.dataset.optDataset(grid, x, cost)
     if method == "SPO+":
-        return [costs, solved.sols, solved.objs], pyepo.func.SPOPlus(solver), grid.cheapest
-    return [solved.sols], pyepo.func.perturbedFenchelYoung(solver, sigma=run["sigma"]), grid.cheapest
+        return [costs, solved.sols, solved.objs], pyepo.func.SPOPlus(grid), grid.cheapest
+    return [solved.sols], pyepo.func.perturbedFenchelYoung(grid, sigma=run["sigma"]), grid.cheapest
 
 
 def train(run: dict, grid: Enumerated, seed: int, data: dict[str, np.ndarray]) -> tuple[np.ndarray, list]:
@@ -111,7 +109,7 @@ def train(run: dict, grid: Enumerated, seed: int, data: dict[str, np.ndarray]) -
     start, seconds, curve = time.process_time(), 0.0, []
     targets, loss, decide = objective(run, grid, data["train_x"], data["train_cost"])
     for _ in range(run["epochs"]):
-        for rows in torch.randperm(len(x)).split(BATCH):
+        for rows in torch.randperm(len(x)).split(run.get("batch", BATCH)):
             optimizer.zero_grad()
             loss(model(x[rows]), *(target[rows] for target in targets)).backward()
             optimizer.step()

@@ -20,6 +20,8 @@ from dagplan.policy.checkpoint import Checkpoint, check_resumable, plain, read_c
 from dagplan.training.method import Method, method_class
 
 FINE_TUNING = ("freeze_encoder", "refit_scaling")
+# A new model's defaults, where they differ, by (method, task). On tables OASS starts from a fitted plan.
+NEW_MODELS = {("oass", "tables"): {"trainer.max_steps": 400, "model.learning_rate": 0.015}}
 _OF_THIS_COMMAND = ("run_dir", "ckpt_path", "out", "top", "print_config")
 
 
@@ -46,7 +48,9 @@ class Config:
         self.method = method_class(names.get("method", stored["method"]))
         self.task = _task(names.get("data.task"), header.get("data", {}), stated)
         stored |= self._stored_data(header.get("data", {}), stated)
-        if self.checkpoint is not None:
+        if self.checkpoint is None:
+            stored |= NEW_MODELS.get((names.get("method", "oass"), self.task), {})
+        else:
             stored |= {f"model.{name}": value for name, value in self.checkpoint["hyper_parameters"].items()}
 
         self.parser = Parser(command, self.method, task_class(self.task))
