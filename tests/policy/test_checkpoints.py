@@ -37,7 +37,7 @@ def routes_to_bait(trips_file):
 
 def test_a_checkpoint_stands_alone(trips_run, trips_file):
     shutil.copy(trips_run / "best.ckpt", "moved.ckpt")
-    assert torch.load("moved.ckpt", weights_only=True)["dagplan"]["format_version"] == 2
+    assert torch.load("moved.ckpt", weights_only=True)["dagplan"]["format_version"] == 3
     expected = dagplan.load_pretrained(trips_run / "best.ckpt").plan(trips_file)
     assert dagplan.OASS.load_from_checkpoint("moved.ckpt").plan(trips_file) == expected
 

@@ -97,7 +97,7 @@ def test_a_long_view_of_large_advantages_does_not_overflow(size):
 
 
 def test_the_baselines_multiply_per_graph_features_with_known_columns():
-    data = dagplan.TaskDataModule("grid", size=3, train_graphs=200, val_graphs=0, test_graphs=0)
+    data = dagplan.TaskDataModule("grid", size=3, degree=1, train_graphs=200, val_graphs=0, test_graphs=0)
     model = dagplan.OASS()
     model.adapt(data)
     graphs = data.training_sample()
@@ -106,3 +106,14 @@ def test_the_baselines_multiply_per_graph_features_with_known_columns():
     expected = features @ np.linalg.lstsq(features, graphs.reward.reshape(len(graphs), -1))[0]
     found = model.policy.estimates(graphs)[:, 0] * model.policy.reward_scale
     np.testing.assert_allclose(found, expected.ravel(), atol=1e-3)
+
+
+@pytest.mark.parametrize("degree", [2, 4])
+def test_the_baselines_find_the_power_by_which_costs_grow(degree):
+    data = dagplan.TaskDataModule("grid", size=3, degree=degree, noise=0.1, val_graphs=0, test_graphs=0)
+    model = dagplan.OASS()
+    model.adapt(data)
+    graphs = data.training_sample()
+    true_means = data.task.mean_costs(graphs.graph_features)[:, graphs.edge_row[:12]]
+    found = -model.policy.estimates(graphs)[:, 0] * model.policy.reward_scale
+    assert np.abs(found - true_means.ravel()).mean() < 0.01 * true_means.mean()

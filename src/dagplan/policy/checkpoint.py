@@ -15,7 +15,7 @@ from dagplan.core.errors import InputError
 from dagplan.core.files import atomic_path
 from dagplan.policy.migrations import MIGRATIONS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Checkpoint = dict[str, Any]
 

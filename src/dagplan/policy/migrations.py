@@ -3,8 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from dagplan.policy.header import read_spec
 from dagplan.policy.migrate_scaling import with_new_scaling
+
+STATES = ("state_dict", "current_model_state")  # Weight averaging keeps the second.
 
 
 def from_format_1(checkpoint: dict[str, Any]) -> None:
@@ -37,10 +41,22 @@ def from_format_1(checkpoint: dict[str, Any]) -> None:
         header["aliases"] = data.pop("columns", None) or {}
         data |= {"task": "tables", "horizon": header["view"]["horizon"]}
 
-    for key in ("state_dict", "current_model_state"):  # Weight averaging keeps the second.
+    for key in STATES:
         if key in checkpoint:
             state = with_new_scaling(checkpoint[key], read_spec(header))
             checkpoint[key] = {f"policy.{name}": tensor for name, tensor in state.items()}
 
 
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: from_format_1}  # by the format that each one reads
+def from_format_2(checkpoint: dict[str, Any]) -> None:
+    """The regressions gained a degree, which had always been 1."""
+    for key in STATES:
+        state = checkpoint.get(key, {})
+        for name in list(state):
+            module, _, tensor = name.rpartition(".")
+            if tensor == "error" and module.endswith((".baseline", ".linear")):
+                state[f"{module}.bend"] = torch.zeros(())
+                state[f"{module}.largest_root"] = torch.zeros(())
+
+
+# By the format that each one reads
+MIGRATIONS: dict[int, Callable[[dict[str, Any]], None]] = {1: from_format_1, 2: from_format_2}

@@ -114,6 +114,7 @@ OPERATIONS: dict[Operation | str, Operation] = {
     "index_add_": _index_add,
     "index_select": lambda values, dim, index: values.take(index, dim),
     "log1p": lambda values: np.log1p(values),
+    "minimum": lambda values, others: np.minimum(values, others),
     "mul": operator.mul,
     "new_ones": lambda like, *shape: np.ones(shape, like.dtype),
     "new_zeros": lambda like, *shape: np.zeros(shape, like.dtype),
