@@ -3,8 +3,10 @@
 import contextlib
 import io
 import json
+import logging
 import tempfile
 import time
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +31,13 @@ class Fit(NamedTuple):
 
 
 _RUNS = tempfile.TemporaryDirectory(prefix="dagplan-benchmark-")
+
+
+def silence() -> None:
+    """For a Trainer that is called directly: one thread, and no notices."""
+    torch.set_num_threads(1)
+    logging.disable(logging.INFO)
+    warnings.simplefilter("ignore")
 
 
 def command(name: str, *options: object) -> float:

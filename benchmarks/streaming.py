@@ -1,15 +1,14 @@
 """Adaptive streaming on ABRBench's four test sets and on Pensieve's, with a model trained for each benchmark."""
 
 import shutil
-import tarfile
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import fitting
 import harness
+from streaming_course import unpacked
 
-ARCHIVE = fitting.SHARED_DATA / "streaming.tar.xz"
 SETS = {"abrbench-3g": ("FCC-18", "Oboe", "Puffer-21", "Puffer-22"), "pensieve": ("for each chunk",)}
 DECISIONS = 47
 RULES = {"constant": "The best constant bitrate", "buffer_rule": "Buffer rule", "robust_mpc": "RobustMPC"}
@@ -56,12 +55,10 @@ def main() -> None:
     parser.add_argument("--benchmarks", nargs="+", default=list(SETS), choices=list(SETS))
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the runs")
     options = parser.parse_args()
-    if not ARCHIVE.exists():
-        raise SystemExit(f"There is no {ARCHIVE}. docs/results/streaming.md says where it comes from.")
-    with tempfile.TemporaryDirectory() as scratch, tarfile.open(ARCHIVE) as archive:
-        archive.extractall(scratch, filter="data")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = unpacked(scratch)
         for benchmark in options.benchmarks:
-            table = measure(Path(scratch, "streaming"), benchmark, options.config, options.keep)
+            table = measure(folder, benchmark, options.config, options.keep)
             print(f"\n{benchmark}\n", table, sep="\n", flush=True)
 
 
