@@ -1,6 +1,5 @@
-PYTHON ?= python3
-# The tested release. Left to choose, pip may fetch several GB of CUDA that the tests and the demo do not use.
-TORCH ?= torch==2.13.0
+# onnxruntime has no build for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: setup demo test lint kernels notebooks wheel peers bench
@@ -35,12 +34,10 @@ bench: setup peers
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q $(TORCH)
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
 .venv-peers/.installed: benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install -q $(TORCH)
 	.venv-peers/bin/pip install -q -r $<
 	touch $@

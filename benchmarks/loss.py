@@ -25,7 +25,7 @@ class Graph(NamedTuple):
     node_reward: np.ndarray  # [N]
 
     @staticmethod
-    def on(edges: np.ndarray, rng: np.random.Generator) -> "Graph":
+    def on(edges: np.ndarray, rng: np.random.Generator) -> Graph:
         sizes = edges.shape[1], edges.shape[1], edges.max() + 1
         return Graph(edges, *(rng.standard_normal(size, dtype=np.float32) for size in sizes))
 

@@ -78,7 +78,7 @@ def dags(
     edge_ptr: np.ndarray, edges: np.ndarray, logits: np.ndarray, edge_reward: np.ndarray, node_reward: np.ndarray
 ) -> Ways:
     """Graphs of different shapes, end to end. The package batches one shape only, so they take turns."""
-    spans = map(slice, edge_ptr, edge_ptr[1:])
+    spans = map(slice, edge_ptr, edge_ptr[1:], strict=False)
     each = [one_dag(edges[:, s], logits[s], edge_reward[s], nodes) for s, nodes in zip(spans, node_reward, strict=True)]
     return {way: lambda way=way: np.concatenate([graph[way]() for graph in each]) for way in each[0]}
 

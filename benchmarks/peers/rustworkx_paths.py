@@ -61,7 +61,7 @@ def from_file(path: str, out: str) -> None:
     elif (graph[1:] < graph[:-1]).any():
         order = graph.astype(np.min_scalar_type(len(graphs))).argsort(kind="stable")  # a radix sort
     cuts = np.bincount(graph).cumsum()[:-1]
-    paths = list(map(best_path, *(np.split(values[order], cuts) for values in (source, target, reward))))
+    paths = list(map(best_path, *(np.split(values[order], cuts) for values in (source, target, reward)), strict=False))
 
     nodes = np.concatenate(paths)
     rows = {"graph": graphs.repeat(list(map(len, paths))), "node": nodes if ids is None else ids.take(nodes)}

@@ -78,7 +78,7 @@ def test_the_baselines_follow_their_definitions():
     plans = {"seven_day_mean": prices[2:9].mean(axis=0), "plan_once": forecast}
     plans = {name: best_plan(tuple(guess))[1] for name, guess in plans.items()} | {"replanning": replanned}
     assert {name: path_rewards(day, paths)[0] for name, paths in data.task.baselines(day).items()} == pytest.approx(
-        {name: sum(map(cash, moves, prices[9])) for name, moves in plans.items()}
+        {name: sum(map(cash, moves, prices[9], strict=False)) for name, moves in plans.items()}
     )
 
 
@@ -93,7 +93,7 @@ def test_days_split_by_time_and_one_that_lacks_a_price_is_planned_but_not_scored
     tomorrow = schedule(data, fitted(data, 1).policy.choose)[-24:]
     assert tomorrow.reward.isna().all()
     forecast = frame.forecast[-24:].to_numpy()
-    assert sum(map(cash, tomorrow.bought, forecast)) > 0.9 * best_plan(tuple(forecast))[0]
+    assert sum(map(cash, tomorrow.bought, forecast, strict=False)) > 0.9 * best_plan(tuple(forecast))[0]
 
 
 def test_the_replanners_gradient_matches_finite_differences():

@@ -41,7 +41,7 @@ def test_the_best_route_is_that_of_enumeration_where_dijkstra_misses_it(priced, 
         driver = Driver(tables)
         best = [driver.best(trip) for trip in tables["trips"].itertuples()]
         table = solved(tables)
-        assert list(map(driver.drive, routes(table).values(), tables["trips"]["time"])) == best
+        assert list(map(driver.drive, routes(table).values(), tables["trips"]["time"], strict=False)) == best
         assert table.groupby("graph", sort=False)["cost"].sum().tolist() == best
 
         city = read_city(tables, Choices())

@@ -83,7 +83,7 @@ def test_backward_passes_match_finite_differences(dag):
 def test_values_are_the_same_alone_and_in_a_batch(some):
     batch, policies = Batch.from_data_list(some), [some_policy(dag) for dag in some]
     assert torch.equal(dagplan.optimal_values(batch), torch.cat([dagplan.optimal_values(dag) for dag in some]))
-    alone = torch.cat(list(map(dagplan.expected_values, some, policies)))
+    alone = torch.cat(list(map(dagplan.expected_values, some, policies, strict=False)))
     assert torch.equal(dagplan.expected_values(batch, torch.cat(policies)), alone)
 
 

@@ -51,7 +51,8 @@ def program() -> int:
     try:
         return main()
     finally:
-        gc.freeze()
+        if "triton" not in sys.modules:  # It would list its objects as leaks.
+            gc.freeze()
 
 
 def main(args: Sequence[str] | None = None) -> int:

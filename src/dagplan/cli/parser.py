@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 import lightning as L
 import yaml
-from jsonargparse import Namespace
-from lightning.pytorch.cli import LightningArgumentParser
+from jsonargparse import ArgumentParser, Namespace
 from omegaconf.errors import OmegaConfBaseException
 
 from dagplan.cli import COMMANDS
@@ -35,7 +34,7 @@ class Parser:
     """For one command, method and task."""
 
     def __init__(self, command: str, method: type[Method], task: type[BaseTask]) -> None:
-        parser = LightningArgumentParser(
+        parser = ArgumentParser(
             prog=f"dagplan {command}", description=COMMANDS[command], exit_on_error=False, dump_header=None
         )
         add = parser.add_argument
@@ -143,7 +142,7 @@ class Parser:
     def _accepts(self, arg: str) -> bool:
         try:
             self._parser.parse_args([arg])
-        except (ArgumentError, TypeError):
+        except ArgumentError, TypeError:
             return False
         return True
 

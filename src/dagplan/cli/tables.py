@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from dagplan.evaluation.report import Report
 
 
-def format_report(report: "Report", split: str) -> str:
+def format_report(report: Report, split: str) -> str:
     """The model, the baselines and the optimum, in the user's sense."""
     sign = -1 if report.sense == "cost" else 1
     count = len(report.rewards["model"])

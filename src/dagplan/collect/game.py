@@ -24,7 +24,7 @@ class Situations(NamedTuple):
     goals: np.ndarray  # [S, goals] their cells; -1 once collected
     time: np.ndarray  # [S] steps left
 
-    def take(self, rows: np.ndarray) -> "Situations":
+    def take(self, rows: np.ndarray) -> Situations:
         return Situations(*(field[rows] for field in self))
 
 

@@ -86,7 +86,7 @@ class Mazes(NamedTuple):
     goals: np.ndarray  # [M, goals] their cells
 
     @staticmethod
-    def of(grids: np.ndarray) -> "Mazes":
+    def of(grids: np.ndarray) -> Mazes:
         """From connected mazes with a wall border, one agent each and equally many goals."""
         maze, square = np.nonzero(grids != WALL)
         cell = np.full(grids.shape, -1)

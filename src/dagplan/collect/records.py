@@ -26,7 +26,7 @@ class Record(NamedTuple):
     plans: Plans | None
 
     @staticmethod
-    def of(mazes: Mazes, episodes: Rollouts, maze: int, plans: Plans | None = None) -> "Record":
+    def of(mazes: Mazes, episodes: Rollouts, maze: int, plans: Plans | None = None) -> Record:
         rows = np.flatnonzero(episodes.before.maze == maze)
         before = episodes.before.take(rows)
         if plans is not None:

@@ -81,13 +81,13 @@ class Collect(Task):
     def route(self, graph: Packed, path: Any) -> list[str]:
         return [square_name(square) for square in path.squares]
 
-    def draw(self, figure: "Figure", graph: Packed, paths: Mapping[str, Any]) -> None:
+    def draw(self, figure: Figure, graph: Packed, paths: Mapping[str, Any]) -> None:
         from dagplan.collect.plots import draw_episode
 
         figure.suptitle(f"Maze {graph.graph_names()[0].as_py()}")
         draw_episode(figure, to_mazes(graph).grids[0], paths)
 
-    def draw_split(self, figure: "Figure", rewards: Mapping[str, np.ndarray]) -> None:
+    def draw_split(self, figure: Figure, rewards: Mapping[str, np.ndarray]) -> None:
         from dagplan.collect.plots import draw_scores
 
         draw_scores(figure, rewards)

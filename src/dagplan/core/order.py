@@ -26,7 +26,7 @@ class Room(NamedTuple):
     order: np.ndarray
 
     @staticmethod
-    def of(nodes: int, edges: int) -> "Room":
+    def of(nodes: int, edges: int) -> Room:
         return Room(np.empty(nodes + 2, _NODE), np.zeros(edges + 1, _OUT_EDGE), np.empty(nodes, np.uint32))
 
 

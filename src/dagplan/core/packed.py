@@ -76,7 +76,7 @@ class Packed:
             return self.edge_reward + 0.0
         return self.edge_reward + self.node_reward[self.edge_index[1]]
 
-    def with_values(self, **fields: Any) -> "Packed":
+    def with_values(self, **fields: Any) -> Packed:
         """Like `replace`, for fields that are no part of the shape, so that what was worked out from it is kept."""
         changed = replace(self, **fields)
         for cached in ("edge_index", "topology"):
@@ -89,7 +89,7 @@ class Packed:
         """Whether the reward of some edge was not observed."""
         return bool(np.isnan(self.reward).any())
 
-    def completed(self, estimates: np.ndarray | float) -> "Packed":
+    def completed(self, estimates: np.ndarray | float) -> Packed:
         """With `estimates` [E] standing in for each `reward` that was not observed. It is for training alone."""
         reward = np.where(np.isnan(self.reward), estimates, self.reward)
         return self.with_values(edge_reward=reward, node_reward=np.zeros_like(self.node_reward))
@@ -106,7 +106,7 @@ class Packed:
         rows = self.node_row[nodes]
         return pa.array(rows, mask=rows < 0).cast(pa.large_string())
 
-    def take(self, graphs: Sequence[int] | np.ndarray) -> "Packed":
+    def take(self, graphs: Sequence[int] | np.ndarray) -> Packed:
         """A copy, in memory, of the graphs at these positions. Unnamed graphs are named by those positions."""
         graphs = np.asarray(graphs, dtype=np.int64)
         taken: dict[str, Any] = {}
@@ -121,7 +121,7 @@ class Packed:
             taken["graph_name"] = pa.array(graphs).cast(pa.large_string())
         return Packed(self.schema, **taken)
 
-    def repeated(self, times: int) -> "Packed":
+    def repeated(self, times: int) -> Packed:
         """Unnamed graphs, all of them over and over. It is several times quicker than `take`."""
         fields: dict[str, Any] = {}
         for level, names in FIELDS.items():
@@ -133,7 +133,7 @@ class Packed:
                     fields[name] = np.concatenate([values] * times)
         return Packed(self.schema, **fields)
 
-    def chunks(self, edges: int = 1_000_000) -> Iterator["Packed"]:
+    def chunks(self, edges: int = 1_000_000) -> Iterator[Packed]:
         """Every graph in order, in runs of about this many edges."""
         first = 0
         while first < len(self):

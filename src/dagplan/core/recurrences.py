@@ -29,7 +29,7 @@ class Topology(NamedTuple):
     roots: np.ndarray  # [G] int64: each graph's start
 
     @staticmethod
-    def of(edge_index: np.ndarray, node_ptr: np.ndarray) -> "Topology":
+    def of(edge_index: np.ndarray, node_ptr: np.ndarray) -> Topology:
         source, target = np.ascontiguousarray(edge_index, dtype=np.int64)
         offsets = np.empty(node_ptr[-1] + 1, dtype=np.int64)
         if not _fill_offsets(source, target, node_ptr, offsets):

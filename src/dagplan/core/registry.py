@@ -2,11 +2,9 @@
 
 import importlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from dagplan.core.errors import InputError, suggestion
-
-Entry = TypeVar("Entry")
 
 
 class Registry:
@@ -27,7 +25,7 @@ class Registry:
         """List one of dagplan's own classes, whose `home` is "module:Class"."""
         self._shipped[name] = home
 
-    def register(self, name: str) -> Callable[[Entry], Entry]:
+    def register[Entry](self, name: str) -> Callable[[Entry], Entry]:
         """A class decorator."""
         if not isinstance(name, str):
             raise InputError(f'Register a {self.kind} under a name: @dagplan.register_{self.kind}("name").')

@@ -21,7 +21,7 @@ class Sight(NamedTuple):
     step: np.ndarray  # [S]
 
     @staticmethod
-    def at(graphs: Packed, nodes: np.ndarray, horizon: Horizon) -> "Sight":
+    def at(graphs: Packed, nodes: np.ndarray, horizon: Horizon) -> Sight:
         """From `nodes`, of which each graph has one at most."""
         near = nodes_in_view(graphs.topology, nodes, horizon)
         steps = np.zeros(graphs.step_ptr[-1], dtype=bool)

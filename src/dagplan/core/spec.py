@@ -21,6 +21,6 @@ class Spec:
     memory: Mapping[str, np.ndarray] = field(default_factory=dict)  # what the task fitted on its training split
     coded: tuple[str, ...] = ()  # columns with too many labels for a channel each; a label is read as its effect
 
-    def has_networks_of(self, other: "Spec") -> bool:
+    def has_networks_of(self, other: Spec) -> bool:
         """Whether a policy for the one has the same layers and channels as a policy for the other."""
         return (self.schema, self.view, self.coded) == (other.schema, other.view, other.coded)

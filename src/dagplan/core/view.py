@@ -33,7 +33,7 @@ class View:
             raise InputError(f"horizon must be a whole number from 0, or 'all', not {self.horizon!r}.")
 
     @staticmethod
-    def of(schema: Schema, horizon: Horizon, known: Iterable[str]) -> "View":
+    def of(schema: Schema, horizon: Horizon, known: Iterable[str]) -> View:
         """The view with `known` checked against the schema's columns, in any letter case."""
         names = {name.lower(): name for name in schema.names}
         if isinstance(known, str):
@@ -52,11 +52,11 @@ class View:
     def knows(self, level: str, name: str) -> bool:
         return level == "graph" or self.horizon == "all" or name in self.known
 
-    def same(self, other: "View") -> bool:
+    def same(self, other: View) -> bool:
         """Equal, but for the letter case of the names."""
         return self.horizon == other.horizon and {*map(str.lower, self.known)} == {*map(str.lower, other.known)}
 
-    def unlike(self, other: "View") -> str:
+    def unlike(self, other: View) -> str:
         """What this view has in place of the other's."""
         if self.horizon != other.horizon:
             return f"horizon {self.horizon}, not {other.horizon}"

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
@@ -13,8 +13,6 @@ from dagplan.core.registry import ENCODERS
 from dagplan.encoders.factored import Factored
 from dagplan.encoders.observation import Layout, Observation
 from dagplan.graph.attributes import array
-
-Encoder = TypeVar("Encoder", bound=Callable[..., nn.Module])
 
 
 class Encoding(NamedTuple):
@@ -71,7 +69,7 @@ class Encoding(NamedTuple):
         return errors
 
 
-def register_encoder(name: str) -> Callable[[Encoder], Encoder]:
+def register_encoder[Encoder: Callable[..., nn.Module]](name: str) -> Callable[[Encoder], Encoder]:
     """A class decorator that makes a module available as `OASS(encoder=name)` and `VPN(encoder=name)`.
 
     It is built as `cls(layout, width, **encoder_options)` and called on an `Observation`. If it has a method

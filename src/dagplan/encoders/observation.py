@@ -80,7 +80,7 @@ class Observation:
     raw: Mapping[tuple[str, str], Tensor]  # each column unscaled, by (level, name), with NaN for missing
     reward_scale: Tensor  # the unit, in the user's rewards, of every value that an encoder returns
 
-    def to(self, device: torch.device) -> "Observation":
+    def to(self, device: torch.device) -> Observation:
         """A copy on `device`. `array` reads its tensors without waiting for the device."""
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         moved: dict[str, Any] = {name: move(each, device) for name, each in given.items() if isinstance(each, Tensor)}

@@ -57,7 +57,7 @@ class Scaler(nn.Module):
                 self.centre.values[i] = usual.mean()
                 self.gain.values[i] = 1 / usual.std()
 
-    def copy_column(self, position: int, source: "Scaler", origin: int) -> None:
+    def copy_column(self, position: int, source: Scaler, origin: int) -> None:
         """Scale one column as `source` scales another."""
         self.centre.values[position] = source.centre.values[origin]
         self.gain.values[position] = source.gain.values[origin]

@@ -169,7 +169,7 @@ def _runs(positions: Sequence[int]) -> list[slice]:
     taken = set(positions)
     starts = [at for at in positions if at - 1 not in taken]
     stops = [at + 1 for at in positions if at + 1 not in taken]
-    return list(map(slice, starts, stops))
+    return list(map(slice, starts, stops, strict=False))
 
 
 def _raw_names(layout: Layout, level: str) -> set[str]:

@@ -49,7 +49,7 @@ class Coverage:
     errors: dict[str, np.ndarray]  # by policy: [G] the absolute errors of its estimates, summed over observed edges
 
     @staticmethod
-    def of(measures: Measures) -> "Coverage | None":
+    def of(measures: Measures) -> Coverage | None:
         model = measures["model"]
         if "estimate_error" not in model:
             return None

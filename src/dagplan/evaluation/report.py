@@ -46,7 +46,7 @@ class Results(NamedTuple):
     paths: Callable[[int], dict[str, Any]]  # of one graph, for an `Example`
 
     @staticmethod
-    def of(graphs: Packed, paths: Mapping[str, Paths], task: Measurer) -> "Results":
+    def of(graphs: Packed, paths: Mapping[str, Paths], task: Measurer) -> Results:
         measures = {name: task.measure(graphs, p) | {"reward": path_rewards(graphs, p)} for name, p in paths.items()}
 
         def own(g: int) -> dict[str, Paths]:
@@ -103,7 +103,7 @@ class Report:
     remarks: Sequence[str] = ()  # sentences to print below the scores
 
     @staticmethod
-    def of(tallies: Sequence[Tally], task: Measurer) -> "Report":
+    def of(tallies: Sequence[Tally], task: Measurer) -> Report:
         by_order = {order: part for tally in tallies for order, part in tally.parts.items()}
         parts = [by_order[order] for order in sorted(by_order)]
         names = ["model", *(name for name in parts[0] if name not in ("model", "optimum")), "optimum"]

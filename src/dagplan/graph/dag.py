@@ -56,7 +56,7 @@ class DAG(Data):
             self.node_name = [names.get(row) for row in graph.node_row.tolist()]
 
     @classmethod
-    def from_data(cls, data: Data) -> "DAG":
+    def from_data(cls, data: Data) -> DAG:
         """From a PyG `Data` with the attributes that the constructor takes. Others are left behind."""
         if isinstance(data, DAG):
             return data
@@ -70,7 +70,7 @@ class DAG(Data):
         *,
         features: Sequence[str] | None = None,
         categorical: Sequence[str] = (),
-    ) -> "DAG":
+    ) -> DAG:
         """From a `DiGraph` or `MultiDiGraph` whose attributes are named like the columns of the tables.
 
         `columns` maps our names to yours, such as `{"cost": "weight"}`. `features` selects the feature attributes, and
@@ -83,7 +83,7 @@ class DAG(Data):
         return cls(**network.attributes(survey.schema()))
 
     @classmethod
-    def from_dict(cls, mapping: dict[str, Any]) -> "DAG":
+    def from_dict(cls, mapping: dict[str, Any]) -> DAG:
         """From the constructor's arguments, or from what `to_dict` gave, as `InMemoryDataset.load` does."""
         if "schema" not in mapping:
             return cls(**mapping)
@@ -92,7 +92,7 @@ class DAG(Data):
             setattr(dag, key, value)
         return dag
 
-    def to(self, device: Any, *keys: str, non_blocking: bool = False) -> "DAG":
+    def to(self, device: Any, *keys: str, non_blocking: bool = False) -> DAG:
         """Move it in place, as PyG does. The CPU keeps its copy, so that the graphs are never read back.
 
         The `*_exact` features, which no network reads, do not move. On a device with no float64, such as Apple's, the

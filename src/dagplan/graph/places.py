@@ -24,7 +24,7 @@ class Places(NamedTuple):
     ids: list[Any]  # [N] as in `Path.nodes`; None for an added node
 
     @staticmethod
-    def of(given: Any, columns: Mapping[str, str] | None, like: Schema, aliases: Mapping[str, str]) -> "Places":
+    def of(given: Any, columns: Mapping[str, str] | None, like: Schema, aliases: Mapping[str, str]) -> Places:
         """From anything that `dagplan.solve` takes and that holds one graph."""
         if type(given) is DAG and not columns:  # It is checked already, and this way is several times quicker.
             graph = to_packed(given, names=False)

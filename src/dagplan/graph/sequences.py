@@ -33,8 +33,8 @@ class DAGs(Sequence[DAG]):
     @overload
     def __getitem__(self, at: int) -> DAG: ...
     @overload
-    def __getitem__(self, at: slice) -> "DAGs": ...
-    def __getitem__(self, at: int | slice) -> "DAG | DAGs":
+    def __getitem__(self, at: slice) -> DAGs: ...
+    def __getitem__(self, at: int | slice) -> DAG | DAGs:
         if isinstance(at, slice):
             positions = np.arange(*at.indices(len(self)))
             split = None if self.split is None else self.split[at]

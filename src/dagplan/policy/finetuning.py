@@ -104,7 +104,7 @@ class Changes(NamedTuple):
     dropped: list[str]
 
     @staticmethod
-    def between(old: Spec, new: Spec) -> "Changes":
+    def between(old: Spec, new: Spec) -> Changes:
         before = _known_by_column(old)
         after = _known_by_column(new)
         changes = Changes([], [], [], [name for level, name in before if (level, name) not in after])

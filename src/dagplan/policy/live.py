@@ -49,7 +49,7 @@ class EdgeDecision(Odds):
 
 
 def next_edge(
-    policy: "Policy", graph: Any, at: Any, columns: Mapping[str, str] | None, check_units: bool
+    policy: Policy, graph: Any, at: Any, columns: Mapping[str, str] | None, check_units: bool
 ) -> EdgeDecision:
     """See `Policy.next_edge`."""
     spec = policy.spec
@@ -80,7 +80,7 @@ def next_edge(
     )
 
 
-def alternatives(policy: "Policy", graphs: Packed, top: int, check_units: bool) -> Ranked:
+def alternatives(policy: Policy, graphs: Packed, top: int, check_units: bool) -> Ranked:
     """The policy scores every edge with only the start's view filled in. A path loses what its edges fall short by."""
     if policy.spec.world != "dag":
         raise InputError(f"top ranks the paths of a graph, and this model was trained on a {policy.spec.world}.")
@@ -109,7 +109,7 @@ def check_scores(scores: np.ndarray, graphs: Packed) -> None:
         )
 
 
-def _visible(policy: "Policy", graphs: Packed, nodes: np.ndarray, check_units: bool, number: float) -> Packed:
+def _visible(policy: Policy, graphs: Packed, nodes: np.ndarray, check_units: bool, number: float) -> Packed:
     schema = policy.spec.schema
     view = policy.spec.view
     sight = Sight.at(graphs, nodes, view.horizon)

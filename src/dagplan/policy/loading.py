@@ -25,14 +25,14 @@ class Prepared(NamedTuple):
         batch._prepared = self  # PyG does not count a name with an underscore among the graph's attributes.
 
     @staticmethod
-    def of(batch: DAG) -> "Prepared | None":
+    def of(batch: DAG) -> Prepared | None:
         """What is attached to the batch, unless that has changed since in more than its device."""
         prepared = getattr(batch, "_prepared", None)
         if prepared is None or not prepared.made_from.matches(batch.to_dict()):
             return None
         return prepared
 
-    def load(self, batch: DAG) -> "Loaded":
+    def load(self, batch: DAG) -> Loaded:
         """On the device to which `batch` has moved. What that holds does not move again."""
         device = batch.edge_index.device
         graphs = to_packed(batch, names=False)

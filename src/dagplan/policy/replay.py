@@ -21,7 +21,7 @@ from dagplan.policy.numpy_ops import on_numpy
 # function(module, *inputs). It must not branch on its inputs, nor take their `len`.
 Pass = Callable[..., Any]
 
-_RECORDINGS: WeakKeyDictionary[nn.Module, "Recording"] = WeakKeyDictionary()
+_RECORDINGS: WeakKeyDictionary[nn.Module, Recording] = WeakKeyDictionary()
 
 
 def replay(function: Pass, module: nn.Module, *inputs: Any) -> Any:

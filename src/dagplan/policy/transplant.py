@@ -26,7 +26,7 @@ class Weights(NamedTuple):
     labels: dict[str, Labels]
 
     @staticmethod
-    def of(policy: Policy) -> "Weights":
+    def of(policy: Policy) -> Weights:
         labels = {
             f"{path}.{name}": channels
             for path, module in policy.named_modules()

@@ -93,7 +93,7 @@ class Battery(PriceTask):
     def load(self) -> Dataset:
         """Each market is split by its own time."""
         wild = [self._wild_rows(market) for market in self._markets]
-        every = Episodes.join(list(map(self._episodes, self._markets, wild)))
+        every = Episodes.join(list(map(self._episodes, self._markets, wild, strict=False)))
         chosen: dict[str, list[int]] = {"train": [], "val": [], "test": [], "all": []}
         first_day = 0
         for market, wild_rows in zip(self._markets, wild, strict=True):

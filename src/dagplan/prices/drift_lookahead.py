@@ -175,7 +175,7 @@ class DriftLookahead(nn.Module):
         memory = self._rounded_memory()
         if self._solved is not None:
             last_shape, last_memory, table = self._solved
-            if memory == last_memory and all(map(np.array_equal, shape, last_shape)):
+            if memory == last_memory and all(map(np.array_equal, shape, last_shape, strict=False)):
                 return table
         table = prospects(shape, memory / (1 + memory))
         self._solved = shape, memory, table

@@ -21,7 +21,7 @@ class Market:
     days: Days
 
     @staticmethod
-    def of(table: PriceTable) -> "Market":
+    def of(table: PriceTable) -> Market:
         step = Days(table.time).seconds
         future = (DAY - 1 - int(seconds_into_day(table.time[-1]))) // step
         time = np.append(table.time, table.time[-1] + step * np.arange(1, future + 1))

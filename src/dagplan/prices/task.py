@@ -161,12 +161,12 @@ class PriceTask(SeriesFiles, Task):
         dag.node_name = list(zip(steps.tolist(), self.amounts(column(graph, "node", HELD)).tolist(), strict=True))
         return dag
 
-    def draw(self, figure: "Figure", graph: Packed, paths: Mapping[str, Paths]) -> None:
+    def draw(self, figure: Figure, graph: Packed, paths: Mapping[str, Paths]) -> None:
         from dagplan.prices.plots import draw_schedule
 
         draw_schedule(figure, graph, paths, self.action_names(graph, paths["model"]), self.holding, self.amounts)
 
-    def draw_split(self, figure: "Figure", rewards: Mapping[str, np.ndarray]) -> None:
+    def draw_split(self, figure: Figure, rewards: Mapping[str, np.ndarray]) -> None:
         from dagplan.prices.plots import draw_profits
 
         draw_profits(figure, rewards, self.period)

@@ -23,7 +23,7 @@ class Moves:
         self.usual = self.size(SPAN)
 
     @staticmethod
-    def of(values: np.ndarray, wild: np.ndarray) -> "Moves":
+    def of(values: np.ndarray, wild: np.ndarray) -> Moves:
         """From each row to the next. A wild value makes two wild moves."""
         touched = wild.copy()
         touched[1:] |= wild[:-1]

@@ -78,7 +78,7 @@ def series_of(table: Any, columns: Sequence[str], time: str = "time") -> Series:
         check_choice("column", name, map(str, table.keys()))
         try:
             values[name] = np.asarray(table[name], dtype=np.float64)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(f"Column {name!r} must hold numbers.") from None
         if np.isinf(values[name]).any():
             raise InputError(f"Column {name!r} has a value that is not finite.")

@@ -63,7 +63,7 @@ class Episodes:
     def longest(self) -> int:
         return int(self.length.max())
 
-    def take(self, episodes: np.ndarray) -> "Episodes":
+    def take(self, episodes: np.ndarray) -> Episodes:
         return replace(
             self,
             start=take(self.start, episodes),

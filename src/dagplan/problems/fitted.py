@@ -76,7 +76,7 @@ class Fitted:
         return memory
 
     @staticmethod
-    def from_memory(memory: Mapping[str, np.ndarray]) -> "Fitted":
+    def from_memory(memory: Mapping[str, np.ndarray]) -> Fitted:
         def group(name: str) -> dict[str, Any]:
             return {key.partition(".")[2]: value for key, value in memory.items() if key.startswith(f"{name}.")}
 

@@ -47,7 +47,7 @@ class Forecast:
     later_shocks: np.ndarray  # [K, 1 + U]
 
     @staticmethod
-    def fit(episodes: Episodes) -> "Forecast":
+    def fit(episodes: Episodes) -> Forecast:
         """From whole training episodes, oldest first."""
         outline = episodes.outline
         rows = episodes.rows[:, episodes.first : episodes.first + outline.steps].reshape(-1, episodes.rows.shape[2])
@@ -115,7 +115,7 @@ class Forecast:
             np.copyto(row, guess, where=np.isnan(row))
         return episodes
 
-    def _inputs(self, seen: Seen, horizon: int) -> "Inputs":
+    def _inputs(self, seen: Seen, horizon: int) -> Inputs:
         outline = self.outline
         recent = self.tame(seen.recent, len(outline.hidden))
         # A known column says how unusual a reading was, so where the reading is missing it would mislead.
@@ -135,7 +135,7 @@ class Forecast:
         seasoned = ~np.isnan(seen.ahead[:, 0, len(outline.known) :]).any(axis=1)
         return Inputs(pooled(recent[:, ::-1]), np.concatenate(targets, axis=2), unrest, seasoned)
 
-    def _mean(self, inputs: "Inputs") -> np.ndarray:
+    def _mean(self, inputs: Inputs) -> np.ndarray:
         """[D, H, U] tamed."""
         split = inputs.decision.shape[1]
         group = pooling(self.outline.steps).argmax(axis=1)[: inputs.target.shape[1]]
@@ -150,7 +150,7 @@ class Forecast:
         constant, by_level, by_unrest, least = self.widths.T
         return np.maximum(constant + by_level * mean + by_unrest * unrest[:, None], least)
 
-    def _fit_means(self, episodes: Episodes) -> "Forecast":
+    def _fit_means(self, episodes: Episodes) -> Forecast:
         outline = self.outline
         seen = episodes.seen(0, outline.steps)
         truth = self.tame(episodes.rows[:, episodes.first :, : len(outline.uncertain)])
@@ -171,7 +171,7 @@ class Forecast:
         errors = truth[episode, step + ahead][inside] - mean[:, 0]
         return forecast._fit_errors(mean, inputs.unrest[inside], errors)
 
-    def _fit_errors(self, mean: np.ndarray, unrest: np.ndarray, errors: np.ndarray) -> "Forecast":
+    def _fit_errors(self, mean: np.ndarray, unrest: np.ndarray, errors: np.ndarray) -> Forecast:
         """From forecasts of one row [D, 1, U], and their errors [D, U]."""
         widths = np.zeros((errors.shape[1], 4))
         for column, size in enumerate(np.abs(errors.T)):

@@ -57,25 +57,25 @@ class Spans(NamedTuple):
     length: np.ndarray
 
     @staticmethod
-    def of(spans: Sequence[tuple[int, int, int]]) -> "Spans":
+    def of(spans: Sequence[tuple[int, int, int]]) -> Spans:
         return Spans(*np.array(spans, dtype=np.int64).reshape(-1, 3).T)
 
-    def take(self, chosen: np.ndarray) -> "Spans":
+    def take(self, chosen: np.ndarray) -> Spans:
         return Spans(self.series[chosen], self.first[chosen], self.length[chosen])
 
-    def spaced(self, most: int) -> "Spans":
+    def spaced(self, most: int) -> Spans:
         """At most that many of them, evenly spread."""
         count = len(self.first)
         return self.take(np.linspace(0, count - 1, min(most, count)).round().astype(np.int64))
 
-    def pieces(self, size: int) -> "Spans":
+    def pieces(self, size: int) -> Spans:
         """Pieces of that size from each span's first row on, and a shorter one for what is left."""
         padded = self._replace(length=self.length + size - 1)
         cut = padded.cut(size)
         ends = np.repeat(self.first + self.length, padded.length // size)
         return cut._replace(length=np.minimum(size, ends - cut.first))
 
-    def cut(self, size: int, stride: int | None = None) -> "Spans":
+    def cut(self, size: int, stride: int | None = None) -> Spans:
         """Every whole piece of that size, from each span's first row on."""
         stride = stride or size
         counts = np.maximum((self.length - size) // stride + 1, 0)

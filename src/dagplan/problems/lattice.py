@@ -28,7 +28,7 @@ class Lattice:
     kinds: np.ndarray  # [F] each field's dtype, as the code of its character
 
     @staticmethod
-    def fit(reached: State, step: np.ndarray, favoured: State, free: list[str], most: int) -> "Lattice":
+    def fit(reached: State, step: np.ndarray, favoured: State, free: list[str], most: int) -> Lattice:
         """At most `most` points, spread over the `free` fields of the states `reached` [N] at each `step` [N].
 
         Knots are closer together among the `favoured` states, which good schedules pass through.
@@ -84,7 +84,7 @@ class Lattice:
         return self.knots[self.counts > 0], self.counts[self.counts > 0]
 
     @cached_property
-    def _line(self) -> "Line":
+    def _line(self) -> Line:
         return Line.of(self._grid[0][0, : self.size])
 
     def interpolate(self, values: np.ndarray, row: np.ndarray, state: State) -> np.ndarray:
@@ -123,7 +123,7 @@ class Line(NamedTuple):
     below: np.ndarray  # [BUCKETS + 1] the last knot before each of the equal buckets between the first and last
 
     @staticmethod
-    def of(knots: np.ndarray) -> "Line":
+    def of(knots: np.ndarray) -> Line:
         edges = np.linspace(knots[0], knots[-1], BUCKETS + 1)
         below = np.maximum(knots.searchsorted(edges) - 1, 0)
         return Line(knots.copy(), np.append(1 / np.diff(knots), 0.0), below.astype(np.uint64))

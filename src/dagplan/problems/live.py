@@ -33,7 +33,7 @@ class ActionDecision(Odds):
 
 
 def next_action(
-    policy: "ProblemPolicy",
+    policy: ProblemPolicy,
     problem: Problem,
     state: Mapping[str, float],
     rows: Any,
@@ -97,7 +97,7 @@ def _state_values(state: Mapping[str, float], fields: tuple[str, ...]) -> np.nda
         values = np.array([state[name] for name in fields], dtype=np.float64).reshape(len(fields))
     except KeyError:
         raise InputError(f"The state lacks: {listing([name for name in fields if name not in state])}.") from None
-    except (TypeError, ValueError, IndexError):
+    except TypeError, ValueError, IndexError:
         raise InputError(f"The state must map each of these to one number: {listing(fields)}.") from None
     if not np.isfinite(values).all():
         faulty = np.isfinite(values).argmin()

@@ -73,7 +73,7 @@ def _stretch(table: Any, outline: Outline, row: int, before: int, length: int) -
         for name in names:
             try:
                 cells = _cells(table[name], first, min(row + reach, length)).astype(np.float64)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise InputError(f"Column {name!r} must hold numbers.") from None
             if cells.ndim != 1 or np.isinf(cells).any():
                 raise InputError(f"Column {name!r} must have one finite number, or NaN, in each row.")

@@ -35,7 +35,7 @@ class Outline:
     clocked: bool
 
     @staticmethod
-    def of(problem: Problem) -> "Outline":
+    def of(problem: Problem) -> Outline:
         _check_complete(problem)
         hidden = _names(problem, "hidden")
         actions = problem.actions
@@ -84,12 +84,12 @@ class Outline:
         return np.frombuffer(json.dumps(asdict(self)).encode(), dtype=np.uint8).copy()
 
     @staticmethod
-    def from_array(array: np.ndarray) -> "Outline":
+    def from_array(array: np.ndarray) -> Outline:
         stored = json.loads(array.tobytes())
         stored.update({name: tuple(value) for name, value in stored.items() if isinstance(value, list)})
         return Outline(**stored)
 
-    def check_fits(self, trained: "Outline") -> None:
+    def check_fits(self, trained: Outline) -> None:
         """Refuse a problem that a model trained on another cannot decide."""
         for name, value in asdict(self).items():
             theirs = getattr(trained, name)

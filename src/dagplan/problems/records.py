@@ -22,7 +22,7 @@ class Record(NamedTuple):
     total: float  # the reward of the whole episode
 
     @staticmethod
-    def of(episodes: Episodes, runs: Runs, episode: int) -> "Record":
+    def of(episodes: Episodes, runs: Runs, episode: int) -> Record:
         steps = min(episodes.length[episode], MOST_STEPS)
         state = {name: values[episode, :steps].copy() for name, values in runs.state.items()}
         action = runs.action[episode, :steps].copy()

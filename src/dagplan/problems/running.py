@@ -40,7 +40,7 @@ class Runs(NamedTuple):
     def total(self) -> np.ndarray:
         return self.reward.sum(axis=1)
 
-    def take(self, episodes: np.ndarray) -> "Runs":
+    def take(self, episodes: np.ndarray) -> Runs:
         return Runs(self.action[episodes], self.reward[episodes], take(self.state, episodes))
 
 

@@ -14,7 +14,7 @@ class Scaling:
     row_spread: np.ndarray
 
     @staticmethod
-    def fit(states: np.ndarray, rows: np.ndarray) -> "Scaling":
+    def fit(states: np.ndarray, rows: np.ndarray) -> Scaling:
         """From visible states [N, F] and visible rows [R, columns]."""
         unit = np.ones(states.shape[1])
         for field, sizes in enumerate(np.abs(states.T)):

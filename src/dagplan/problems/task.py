@@ -236,12 +236,12 @@ class ProblemTask(SeriesFiles, BaseTask):
         labels = [str(label) for label in self.simulator.outline.labels[path.action[:MOST_LISTED_NODES]]]
         return labels + ["…"] * (len(path.action) > MOST_LISTED_NODES)
 
-    def draw(self, figure: "Figure", graph: Packed, paths: Mapping[str, Any]) -> None:
+    def draw(self, figure: Figure, graph: Packed, paths: Mapping[str, Any]) -> None:
         from dagplan.problems.plots import draw_episode
 
         draw_episode(figure, self.simulator.problem, graph.graph_names()[0].as_py(), paths)
 
-    def draw_split(self, figure: "Figure", rewards: Mapping[str, np.ndarray]) -> None:
+    def draw_split(self, figure: Figure, rewards: Mapping[str, np.ndarray]) -> None:
         from dagplan.problems.plots import draw_scores
 
         draw_scores(figure, rewards)

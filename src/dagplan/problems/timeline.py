@@ -26,7 +26,7 @@ class Timeline:
     series: np.ndarray  # [N] the series that each state is in
 
     @staticmethod
-    def of(seconds: Sequence[np.ndarray], values: Sequence[Mapping[str, np.ndarray]]) -> "Timeline":
+    def of(seconds: Sequence[np.ndarray], values: Sequence[Mapping[str, np.ndarray]]) -> Timeline:
         """From each series' rising times and its columns, with one state in each."""
         totals: dict[str, list[np.ndarray]] = {name: [] for name in values[0]}
         for times, columns in zip(seconds, values, strict=True):
@@ -42,10 +42,10 @@ class Timeline:
             np.arange(len(seconds)),
         )
 
-    def take(self, states: np.ndarray) -> "Timeline":
+    def take(self, states: np.ndarray) -> Timeline:
         return Timeline(self.ptr, self.seconds, self.values, self.totals, self.series[states])
 
-    def only(self, state: int) -> "Timeline":
+    def only(self, state: int) -> Timeline:
         """A timeline that holds nothing but this state's series."""
         rows = slice(self.ptr[self.series[state]], self.ptr[self.series[state] + 1])
         return Timeline.of([self.seconds[rows]], [{name: values[rows] for name, values in self.values.items()}])

@@ -36,7 +36,7 @@ class Traffic(NamedTuple):
     coverage: float  # the share of the readings that is there
 
     @staticmethod
-    def draw(rng: np.random.Generator, coverage: float) -> "Traffic":
+    def draw(rng: np.random.Generator, coverage: float) -> Traffic:
         return Traffic(
             block=rng.uniform(200, 1000),
             rush=rng.uniform(0.1, 0.8),

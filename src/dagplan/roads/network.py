@@ -33,7 +33,7 @@ class Roads(NamedTuple):
     in_links: np.ndarray  # [L] int32
 
     @staticmethod
-    def of(source: np.ndarray, target: np.ndarray, junctions: int) -> "Roads":
+    def of(source: np.ndarray, target: np.ndarray, junctions: int) -> Roads:
         return Roads(
             source.astype(np.int32),
             target.astype(np.int32),
@@ -47,7 +47,7 @@ class Roads(NamedTuple):
     def junctions(self) -> int:
         return len(self.out_ptr) - 1
 
-    def reversed(self) -> "Roads":
+    def reversed(self) -> Roads:
         return Roads(self.target, self.source, self.in_ptr, self.in_links, self.out_ptr, self.out_links)
 
 
@@ -117,7 +117,7 @@ class Journeys(NamedTuple):
     destination: np.ndarray  # [T] int32
     departure: np.ndarray  # [T] float64
 
-    def take(self, trips: np.ndarray) -> "Journeys":
+    def take(self, trips: np.ndarray) -> Journeys:
         return Journeys(self.origin[trips], self.destination[trips], self.departure[trips])
 
     def each(self) -> Iterator[tuple[int, int, int, float]]:
@@ -160,7 +160,7 @@ class Routes(NamedTuple):
         """The trip of each of `links`."""
         return np.repeat(np.arange(len(self.ptr) - 1), np.diff(self.ptr))
 
-    def of_trip(self, trip: int) -> "Routes":
+    def of_trip(self, trip: int) -> Routes:
         links = self.links[self.ptr[trip] : self.ptr[trip + 1]]
         return Routes(np.array([0, len(links)]), links)
 

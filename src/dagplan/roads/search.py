@@ -35,7 +35,7 @@ class Tree(NamedTuple):
     spare: np.ndarray  # [J] room for a number about each junction
 
     @staticmethod
-    def of(roads: Roads) -> "Tree":
+    def of(roads: Roads) -> Tree:
         size = roads.junctions
         return Tree(*(np.zeros(size, kind) for kind in (np.int32, np.float64, np.float64, np.int32, np.int32)))
 

@@ -278,7 +278,7 @@ class Network(BaseTask):
             names.append("…")
         return names
 
-    def draw(self, figure: "Figure", graph: Packed, paths: Mapping[str, Any]) -> None:
+    def draw(self, figure: Figure, graph: Packed, paths: Mapping[str, Any]) -> None:
         from dagplan.roads.maps import draw_routes
 
         city = self.loaded.city

@@ -23,14 +23,14 @@ class Steps:
     outcomes: Columns  # [S] float64: what rewards are made from. These are no part of the graphs
 
     @staticmethod
-    def of(*groups: Columns, raw: Collection[str] = (), outcomes: Columns | None = None) -> "Steps":
+    def of(*groups: Columns, raw: Collection[str] = (), outcomes: Columns | None = None) -> Steps:
         """From groups of features [S], in order. No network reads those that are named in `raw`."""
         columns = tuple(Column(name, raw=name in raw) for group in groups for name in group)
         features = np.array([values for group in groups for values in group.values()], dtype=FEATURE_TYPE)
         return Steps(columns, np.ascontiguousarray(features.T), outcomes or {})
 
     @staticmethod
-    def join(parts: Sequence["Steps"]) -> "Steps":
+    def join(parts: Sequence[Steps]) -> Steps:
         """The rows of all the parts, which have the same columns."""
         features = np.concatenate([part.features for part in parts])
         outcomes = {name: np.concatenate([part.outcomes[name] for part in parts]) for name in parts[0].outcomes}
@@ -39,7 +39,7 @@ class Steps:
     def __len__(self) -> int:
         return len(self.features)
 
-    def take(self, rows: np.ndarray) -> "Steps":
+    def take(self, rows: np.ndarray) -> Steps:
         outcomes = {name: values[rows] for name, values in self.outcomes.items()}
         return Steps(self.columns, self.features.take(rows, axis=0), outcomes)
 
@@ -58,7 +58,7 @@ class Episodes:
     stops: np.ndarray  # [G]
 
     @staticmethod
-    def join(parts: Sequence["Episodes"]) -> "Episodes":
+    def join(parts: Sequence[Episodes]) -> Episodes:
         """The graphs of all the parts, which have the same columns."""
         offsets = pointers([len(part.steps) for part in parts])[:-1]
         shift = np.repeat(offsets, [len(part) for part in parts])

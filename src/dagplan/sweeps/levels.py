@@ -33,7 +33,7 @@ class Levels(NamedTuple):
     longest_edge: int  # the most that a target lies after its source
 
     @staticmethod
-    def of(topology: Topology) -> "Levels":
+    def of(topology: Topology) -> Levels:
         """On the CPU."""
         offsets, target, roots = topology
         source = topology.source
@@ -52,7 +52,7 @@ class Levels(NamedTuple):
     def edge_count(self) -> int:
         return len(self.shape.target)
 
-    def to(self, device: torch.device, edge_index: Tensor | None = None) -> "Levels":
+    def to(self, device: torch.device, edge_index: Tensor | None = None) -> Levels:
         """Give `edge_index` if it is there already."""
         shape = self.shape
         if edge_index is not None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise, repeat
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,8 +30,6 @@ from dagplan.tables.twins import check_node_twins, find_twins
 
 PART_CELLS = 2_000_000  # of the edges table in one run of graphs
 _COUNTED_COLUMNS = 256  # More do not shorten a run, since each column of it has a fixed cost.
-
-T = TypeVar("T")
 
 
 class Assembly:
@@ -81,7 +79,7 @@ class Assembly:
         vectors = [item for header in self._headers.values() for item in header.vectors.items()]
         return dates | {key: names for key, names in vectors if taken.issuperset(names)}
 
-    def _unless_optional(self, settle: Callable[[], T], what: str) -> T | None:
+    def _unless_optional[T](self, settle: Callable[[], T], what: str) -> T | None:
         """Predicting needs neither rewards nor splits, so there a fault in them is only a note."""
         try:
             return settle()
@@ -298,7 +296,7 @@ class Assembly:
         column = self._headers["nodes"].roles["node"]
         ptr = pointers(nodes.counts)
         firsts = [ptr[:-1].repeat(np.diff(own)) for own in bounds]  # of each cell's graph
-        source, target, listed = map(np.add, nodes.numbers, firsts)
+        source, target, listed = map(np.add, nodes.numbers, firsts, strict=False)
         found = row_of_each(rows, column, listed, ptr[-1])
         self._describe_nodes(raw, rows, found)
         alone = np.ones(ptr[-1], dtype=bool)

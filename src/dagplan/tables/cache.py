@@ -71,7 +71,7 @@ def cached(files: Mapping[str, Path], options: object, root: Path, assemble: Cal
         try:
             os.utime(folder)
             return _load(folder)
-        except (OSError, ValueError, KeyError):  # Not there, or damaged.
+        except OSError, ValueError, KeyError:  # Not there, or damaged.
             _prune(folder, contents)
         partial = home / "partial"
         try:

@@ -34,7 +34,7 @@ class _Spellings(NamedTuple):
     fits: dict[str, np.ndarray]  # by decimal mark: whether it is a number
 
     @staticmethod
-    def of(cells: pa.Array) -> "_Spellings":
+    def of(cells: pa.Array) -> _Spellings:
         encoded = cells.fill_null("nan").dictionary_encode()
         texts = pc.utf8_lower(encoded.dictionary)
         missing = is_missing(texts)
@@ -132,7 +132,7 @@ class Survey:
         rows, at = self._first[kind]
         return rows.fault(at, self.column, problem)
 
-    def as_numbers(self, advice: str = "") -> "Numbers":
+    def as_numbers(self, advice: str = "") -> Numbers:
         """How to read the column as numbers. `advice` ends the message that refuses a word among them."""
         if self.words:
             raise self._fault("word", f"is not a number{advice}")

@@ -159,7 +159,7 @@ class CsvSheet(Sheet):
             with self._open() as stream:
                 stream.read(self._header_bytes)
                 yield from map(reader, blocks(stream, _block_bytes(len(columns))))
-        except (OSError, pa.ArrowException):
+        except OSError, pa.ArrowException:
             raise NotPlain from None
 
     def _all_columns(self) -> Iterator[list[pa.Array]]:
@@ -213,7 +213,7 @@ def _block_bytes(columns: int) -> int:
 def _checked(encoding: str) -> str:
     try:
         "a".encode(encoding)
-    except (LookupError, ValueError, TypeError):
+    except LookupError, ValueError, TypeError:
         raise InputError(
             f"Unknown encoding {encoding!r}. Examples are cp1252, latin-1, utf-16 and shift_jis."
         ) from None

@@ -49,7 +49,7 @@ class _Edges:
     complete: bool  # whether these are all of the table's rows
 
     @staticmethod
-    def of(rows: Rows, header: Header, complete: bool) -> "_Edges":
+    def of(rows: Rows, header: Header, complete: bool) -> _Edges:
         chunks = [*rows.text(header.roles["source"]).chunks, *rows.text(header.roles["target"]).chunks]
         source, target = _numbered(pa.concat_arrays(chunks)).reshape(2, -1)
         nodes = int(max(source.max(), target.max())) + 1

@@ -48,10 +48,10 @@ class Rows:
     def row(self, at: int) -> int:
         return self.table["row"][at].as_py()
 
-    def batches(self) -> Iterator["Rows"]:
+    def batches(self) -> Iterator[Rows]:
         return (replace(self, table=pa.table(batch)) for batch in self.table.to_batches() if len(batch))
 
-    def only(self, column: int) -> "Rows":
+    def only(self, column: int) -> Rows:
         """Without the sheet's other columns, which a wide table's `batches` would spend most of their time on."""
         names = [name for name in (str(column), "row", "graph") if self.table.schema.get_field_index(name) >= 0]
         return replace(self, table=pa.table([self.table[name] for name in names], names=names))

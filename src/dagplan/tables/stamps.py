@@ -114,7 +114,7 @@ def _each(texts: pa.Array, read: Callable[[str], int], problem: str = _UNKNOWN) 
     for text in encoded.dictionary.to_pylist():
         try:
             values.append(read(text))
-        except (ValueError, OverflowError, re.error):  # The last is a directive repeated in a format.
+        except ValueError, OverflowError, re.error:  # The last is a directive repeated in a format.
             raise StampError(int(np.argmax(codes == len(values))), problem) from None
     return np.array(values, dtype=np.int64)[codes]
 

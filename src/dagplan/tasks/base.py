@@ -178,13 +178,13 @@ class BaseTask:
             names.append("…")
         return names
 
-    def draw(self, figure: "Figure", graph: Packed, paths: Mapping[str, Paths]) -> None:
+    def draw(self, figure: Figure, graph: Packed, paths: Mapping[str, Paths]) -> None:
         """Draw one graph with the paths of "model", "optimum" and the baselines."""
         from dagplan.evaluation.plots import draw_paths
 
         draw_paths(figure, graph, paths)
 
-    def draw_split(self, figure: "Figure", rewards: Mapping[str, np.ndarray]) -> None:
+    def draw_split(self, figure: Figure, rewards: Mapping[str, np.ndarray]) -> None:
         """Draw a whole split from each policy's reward [G] on its graphs."""
         from dagplan.evaluation.plots import draw_regrets
 

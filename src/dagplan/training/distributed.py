@@ -1,13 +1,11 @@
 """Sharing results between DDP processes."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch.distributed as dist
 
-T = TypeVar("T")
 
-
-def gather(value: T) -> list[T]:
+def gather[T](value: T) -> list[T]:
     """Every process's `value`, in rank order. All of them must call this."""
     if not (dist.is_available() and dist.is_initialized()):
         return [value]

@@ -32,13 +32,13 @@ class RunFolder:
     id: str
 
     @staticmethod
-    def new(path: str | Path | None = None) -> "RunFolder":
+    def new(path: str | Path | None = None) -> RunFolder:
         """For a new run: at `path`, or else under runs/."""
         run = uuid.uuid4().hex
         return RunFolder(Path(path or f"runs/{datetime.now():%Y%m%d-%H%M%S}-{run[:6]}"), run)
 
     @staticmethod
-    def at(path: Path) -> "RunFolder | None":
+    def at(path: Path) -> RunFolder | None:
         """The run that is in this folder, if one is."""
         if not (path / MARKER).is_file():
             return None

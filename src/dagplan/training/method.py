@@ -1,7 +1,7 @@
 """A learning rule is a policy and a loss. This class adds the clock and the optimiser."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -24,8 +24,6 @@ from dagplan.training.scoring import Scoring
 from dagplan.training.storing import Storing
 
 FULL_RATE_PASSES = 12  # Fine-tuning that passes over its graphs more often slows down in proportion, or it overfits.
-
-Rule = TypeVar("Rule", bound="type[Method]")
 
 
 class Method(Scoring, Storing):
@@ -210,7 +208,7 @@ class Method(Scoring, Storing):
         self._check_steps()
 
 
-def register_method(name: str) -> Callable[[Rule], Rule]:
+def register_method[Rule: type[Method]](name: str) -> Callable[[Rule], Rule]:
     """A class decorator that makes a subclass of `Method` available in configs, checkpoints, the zoo and commands."""
     return METHODS.register(name)
 

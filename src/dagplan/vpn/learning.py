@@ -3,15 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, huber_loss
 
 from dagplan.vpn.planner import Children, Level, best_few, plan, take
-
-Rows = TypeVar("Rows", bound=tuple)
 
 
 class Outcome(NamedTuple):
@@ -144,7 +142,7 @@ def _in_runs(states: Any, size: int) -> list[Any]:
     return [take(states, rows) for rows in torch.arange(len(states.node), device=states.node.device).split(size)]
 
 
-def joined(parts: Iterable[Rows]) -> Rows:
+def joined[Rows: tuple](parts: Iterable[Rows]) -> Rows:
     """Named tuples of tensors, end to end."""
     listed = list(parts)
     return type(listed[0])(*map(torch.cat, zip(*listed, strict=True)))

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 # A named tuple whose tensors have a row for each state. Its other fields are shared by all of them.
-State = TypeVar("State", bound=tuple)
 
 
 class Children(NamedTuple):
@@ -30,7 +29,7 @@ class Level(NamedTuple):
     expanded: Tensor  # the rows of `children` that the next level's `parent` counts
 
 
-def plan(roots: State, expand: Callable[[State], Children], branching: Sequence[int]) -> list[Level]:
+def plan[State: tuple](roots: State, expand: Callable[[State], Children], branching: Sequence[int]) -> list[Level]:
     """Search d = len(branching) levels, keeping each state's best `branching[level]` actions by one-step Q.
 
         Q_d(s, a) = r + discount V_d(s'),   V_1 = V,   V_d(s) = V(s) / d + (d - 1) / d  max over a of Q_(d-1)(s, a)
@@ -70,5 +69,5 @@ def best_few(score: Tensor, group: Tensor, few: int) -> Tensor:
     return order[keep]
 
 
-def take(states: State, rows: Tensor) -> State:
+def take[State: tuple](states: State, rows: Tensor) -> State:
     return type(states)(*(part.index_select(0, rows) if isinstance(part, Tensor) else part for part in states))
