@@ -28,9 +28,8 @@ wheel: setup
 
 peers: .venv-peers/.installed
 
-bench: export OMP_NUM_THREADS = 1
 bench: setup peers
-	set -e; for job in loss solve trading_step planner race shapes; do $(BIN)/python benchmarks/$$job.py; echo; done
+	$(BIN)/python benchmarks/page.py performance
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

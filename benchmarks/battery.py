@@ -3,17 +3,20 @@
 from pathlib import Path
 from typing import Any
 
+import battery_rule
 import fitting
 import harness
 import numpy as np
 
 MARKETS = ("BE", "DE", "PJM")
-PRICE, FORECASTS = "--data.price=Real price", "--data.known=[DNN Ensemble, LEAR Ensemble]"
+KNOWN = ["DNN Ensemble", "LEAR Ensemble"]
+PRICE = f"--data.price={battery_rule.PRICE}"
+FORECASTS = f"--data.known=[{', '.join(KNOWN)}]"
 UNTRAINED = "--model.learning_rate=0", "--trainer.max_steps=1"
 NAMES = {
     "seven_day_mean": "Plan once on the last seven days' mean",
     "plan_once": "Plan once on the DNN forecast",
-    "replanning": "Re-plan hourly",
+    "replanning": "Baseline `replanning`",
 }
 
 
@@ -40,6 +43,8 @@ def main() -> None:
         for policy in filter(first[0]["statistics"].__contains__, NAMES):
             shares = [share(metrics, policy) for metrics in first]
             rows.append([NAMES[policy], *(fitting.percent([s]) for s in (*shares, np.mean(shares))), ""])
+        tuned = [battery_rule.tuned_share(prices(market), KNOWN if options else []) for market in MARKETS]
+        rows.append(["Re-planning at its best", *(fitting.percent([s]) for s in (*tuned, np.mean(tuned))), ""])
         untrained = [share(fit(prices(market), 0, *options, *UNTRAINED).metrics) for market in MARKETS]
         rows.append(["dagplan, untrained", *(fitting.percent([s]) for s in (*untrained, np.mean(untrained))), ""])
         ours = np.array([[share(run.metrics) for run in runs] for runs in fits])

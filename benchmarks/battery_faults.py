@@ -8,9 +8,8 @@ import fitting
 import harness
 import numpy as np
 import pandas as pd
-from battery import FORECASTS, MARKETS, PRICE, prices, share
+from battery import FORECASTS, KNOWN, MARKETS, PRICE, prices, share
 
-KNOWN = ["DNN Ensemble", "LEAR Ensemble"]
 LAST_VALIDATION_DAY = 545
 
 

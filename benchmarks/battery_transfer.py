@@ -33,9 +33,8 @@ def main() -> None:
                 alone = fitting.percent(share(fit(path, seed, *options).metrics) for seed in fitting.SEEDS)
             else:
                 tuned, alone = [fitting.score("test", m, f"--data.path={path}", *options) for m in models.values()], ""
-            rule = fitting.percent([share(tuned[0], "replanning")])
-            rows.append([train, fitting.percent(map(share, tuned)), alone, rule])
-    print(harness.table([f"Training days of {market}", "Pretrained", "From scratch", "Re-plan hourly"], rows))
+            rows.append([train, fitting.percent(map(share, tuned)), alone])
+    print(harness.table([f"Training days of {market}", "Pretrained", "From scratch"], rows))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 Each run is a new process with a seed of its own. The release is taken from git, and runs in this environment.
 """
 
-import argparse
 import json
 import os
 import subprocess
@@ -53,7 +52,7 @@ def fit(checkout: Path, options: tuple[str, ...], regrets: list[float]) -> float
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
     if not TRIPS.exists():

@@ -1,6 +1,5 @@
 """How the time of each interface grows with ten times the input, and with the horizon. CPU seconds on one thread."""
 
-import argparse
 import os
 import sys
 import tempfile
@@ -158,7 +157,7 @@ def start_up() -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
     for horizon in (2, 50, "all"):  # loads the kernels

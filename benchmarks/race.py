@@ -4,26 +4,23 @@ A side's time runs to the first point at which its validation regret is that low
 one round, in which the sides take turns.
 """
 
-import logging
 import statistics
 import time
-import warnings
 from collections import defaultdict
 from typing import Any
 
+import fitting
 import grid
 import harness
 import lightning as L
 import torch
 import yaml
-from fitting import QUIET, regret
 
 import dagplan
 from dagplan.cli.stated import config_path
 from dagplan.core.packed import Packed
 
 SEEDS = range(7)
-CHECK_EVERY = 2  # steps
 # PyEPO's schedule was tuned for quality. These others aim at the same quality, sooner.
 HURRIED = [
     {"epochs": 12, "lr": 0.03},
@@ -43,11 +40,9 @@ class Stopwatch(L.Callback):
         self.seconds = float("inf")
 
     def on_train_batch_end(self, trainer: L.Trainer, model: Any, *args: Any) -> None:
-        if trainer.global_step % CHECK_EVERY:
-            return
         paused = time.process_time()
         with torch.no_grad():
-            found = regret(self.graphs, model.policy.choose(self.graphs))
+            found = fitting.regret(self.graphs, model.policy.choose(self.graphs))
         if found <= self.goal:
             self.seconds = paused - self.start
             trainer.should_stop = True
@@ -59,7 +54,7 @@ def time_to(goal: float, graphs: Packed, seed: int) -> float:
     recipe = yaml.safe_load(config_path("oass-grid").read_text())
     L.seed_everything(seed, verbose=False)
     watch = Stopwatch(graphs, goal)
-    trainer = L.Trainer(max_steps=recipe["trainer"]["max_steps"], callbacks=watch, accelerator="cpu", **QUIET)
+    trainer = L.Trainer(max_steps=recipe["trainer"]["max_steps"], callbacks=watch, accelerator="cpu", **fitting.QUIET)
     data = dagplan.TaskDataModule(**recipe["data"], seed=seed, val_graphs=0)
     trainer.fit(dagplan.OASS(**recipe["model"]), data)
     return watch.seconds
@@ -71,9 +66,7 @@ def first_at(goal: float, curve: list[list[float]]) -> float:
 
 def main() -> None:
     python = harness.parser(__doc__).parse_args().peers
-    torch.set_num_threads(1)
-    logging.disable(logging.INFO)
-    warnings.simplefilter("ignore")
+    fitting.silence()
     tuned = {name: grid.tune(python, name) for name in grid.PEERS if name.startswith("PyEPO")}
     best = min(tuned, key=lambda name: tuned[name][0])
     _, run = tuned[best]

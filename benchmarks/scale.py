@@ -3,7 +3,6 @@
 Heap is the process's anonymous memory, sampled every 20 ms. Pages of the memory-mapped cache are the system's to drop.
 """
 
-import argparse
 import os
 import re
 import subprocess
@@ -48,7 +47,7 @@ def measure(*options: object, name: str = "fit") -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("--edges", type=int, default=50_000_000)
     largest, rows = parser.parse_args().edges, []
     for edges in (largest // 10, largest):

@@ -3,7 +3,6 @@
 Each gets one graph at a time, already loaded in its own type, and returns lists of nodes. Their costs must agree.
 """
 
-import argparse
 import statistics
 import time
 from collections.abc import Callable
@@ -58,7 +57,7 @@ def compare(dag: dagplan.DAG, top: int, repeats: int) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = harness.parser(__doc__)
     parser.add_argument("--trips", type=Path, default=harness.HERE.parents[1] / "shared/data/la-trips")
     parser.add_argument("--top", type=int, default=10)
     options = parser.parse_args()

@@ -3,19 +3,16 @@
 Both train a 3-layer LSTM of width 16 on the same windows of 240 steps and 49 inputs, 32 at a time.
 """
 
-import logging
 import tempfile
 import time
-import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import fitting
 import harness
 import lightning as L
 import numpy as np
-import torch
-from fitting import QUIET
 
 import dagplan
 
@@ -37,7 +34,7 @@ def time_ours(path: Path, steps: int, lookahead: bool) -> float:
     model = dagplan.OASS(width=16, encoder_options={"layers": 3, "lookahead": lookahead})
     data = dagplan.TaskDataModule("trading", path=str(path), val_share=0, test_share=0)
     clock = Clock()
-    L.Trainer(max_steps=WARM_UP + steps, callbacks=[clock], accelerator="cpu", **QUIET).fit(model, data)
+    L.Trainer(max_steps=WARM_UP + steps, callbacks=[clock], accelerator="cpu", **fitting.QUIET).fit(model, data)
     return float(np.median(np.diff(clock.times[WARM_UP:])))
 
 
@@ -46,9 +43,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=50, help="how many to time in each round")
     parser.add_argument("--rounds", type=int, default=7, help="how often the sides take turns")
     args = parser.parse_args()
-    torch.set_num_threads(1)
-    logging.disable(logging.INFO)
-    warnings.simplefilter("ignore")
+    fitting.silence()
     rng = np.random.default_rng(0)
     inputs = rng.standard_normal((WINDOWS, STEPS, INPUTS), dtype=np.float32)
     price = 100 * np.exp(0.001 * rng.standard_normal((WINDOWS, STEPS)).cumsum(axis=1))

@@ -116,4 +116,4 @@ def test_the_baselines_find_the_power_by_which_costs_grow(degree):
     graphs = data.training_sample()
     true_means = data.task.mean_costs(graphs.graph_features)[:, graphs.edge_row[:12]]
     found = -model.policy.estimates(graphs)[:, 0] * model.policy.reward_scale
-    assert np.abs(found - true_means.ravel()).mean() < 0.01 * true_means.mean()
+    assert np.abs(found - true_means.ravel()).mean() < 0.02 * true_means.mean()

@@ -1,8 +1,10 @@
 """Which graphs go in which batch. A batch depends on its number alone, whatever the workers, processes or restarts."""
 
+import gc
 import math
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -125,6 +127,8 @@ class Shuffled(InOrder):
 
 
 def loader(batches: Batches, sampler: InOrder, workers: int) -> DataLoader:
+    # Python's default would import torch again in each worker, and hand it a copy of every memory-mapped array.
+    forked = workers > 0 and sys.platform == "linux"
     return DataLoader(
         batches,
         batch_size=None,
@@ -132,7 +136,8 @@ def loader(batches: Batches, sampler: InOrder, workers: int) -> DataLoader:
         collate_fn=_as_it_is,
         num_workers=workers,
         persistent_workers=workers > 0,
-        worker_init_fn=_leave_signals_to_the_trainer,
+        multiprocessing_context="fork" if forked else None,
+        worker_init_fn=_start_worker,
     )
 
 
@@ -140,8 +145,9 @@ def _as_it_is(batch: Any) -> Any:
     return batch
 
 
-def _leave_signals_to_the_trainer(worker: int) -> None:
-    """Ctrl-C and a scheduler's SIGTERM reach the whole process group. Workers must last until the run is saved."""
+def _start_worker(worker: int) -> None:
+    gc.freeze()  # The parent's garbage may own threads, which a fork does not have and would wait for.
+    # Ctrl-C and a scheduler's SIGTERM reach the whole process group. Workers must last until the run is saved.
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -123,7 +123,7 @@ class LinearRewards(nn.Module):
             self._fit_bend(examples, ordinary, gram, design.used)
 
     def _fit_bend(self, examples: Examples, ordinary: list[np.ndarray], gram: np.ndarray, used: np.ndarray) -> None:
-        """Go up through `DEGREES` while each is clearly better, on the `ordinary` rows of the examples."""
+        """Go up through `DEGREES` while each is clearly better in every tier, on the `ordinary` rows of the examples."""
         reward = torch.cat([reward[rows] for (_, reward), rows in zip(examples, ordinary, strict=True)])
         for column, degree in enumerate(DEGREES[1:], len(used) + 1):
             before = copy.deepcopy(self.state_dict())
@@ -135,7 +135,7 @@ class LinearRewards(nn.Module):
             scale = reward @ estimates / estimates.square().sum(dim=0)
             self.weight *= scale ** (1 / degree)
             self.error.copy_((scale * estimates - reward[:, None]).square().mean(dim=0).sqrt())
-            if not (self.error[-1] < CLEARLY_LESS * before["error"][-1] and self.weight.isfinite().all()):
+            if not (self.error < CLEARLY_LESS * before["error"]).all():
                 self.load_state_dict(before)
                 return
 

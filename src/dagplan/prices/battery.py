@@ -193,20 +193,20 @@ class Battery(PriceTask):
         paths = {"seven_day_mean": self._plan_once(graphs, SEVEN_DAY_MEAN)}
         if self.forecasts:
             paths["plan_once"] = self._plan_once(graphs, FORECAST)
-        paths["replanning"] = self._replan(graphs)
+        paths["replanning"] = self.replan(graphs)
         return paths
 
     def _plan_once(self, graphs: Packed, guess: str) -> Paths:
         price = np.nan_to_num(column(graphs, "step", guess))[edge_steps(graphs)]
         return best_paths(graphs, -self._paid(graphs) * price)
 
-    def _replan(self, graphs: Packed) -> Paths:
-        """At each step, plan on the forecast plus its current error, which fades."""
+    def replan(self, graphs: Packed, decay: float = ERROR_DECAY) -> Paths:
+        """At each step, plan on the forecast plus its current error, which fades by `decay` an hour."""
         steps = np.arange(np.diff(graphs.step_ptr).max())
         rows = graphs.step_ptr[:-1, None] + steps  # [G, T]; no plan reads past the end of a shorter day
         forecast = np.nan_to_num(column(graphs, "step", FORECAST)).take(rows, mode="clip")
         miss = np.nan_to_num(column(graphs, "step", PRICE).take(rows, mode="clip") - forecast)
-        fading = ERROR_DECAY ** (np.abs(steps - steps[:, None]) * self._hours)
+        fading = decay ** (np.abs(steps - steps[:, None]) * self._hours)
         outlook = forecast[:, None, :] + miss[:, :, None] * fading
         # So cold a soft plan is the best plan.
         temperature = 1e-9 * self.capacity * column(graphs, "step", ERROR)[graphs.step_ptr[:-1], None, None]
