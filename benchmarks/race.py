@@ -50,12 +50,13 @@ class Stopwatch(L.Callback):
 
 
 def time_to(goal: float, graphs: Packed, seed: int) -> float:
-    """The shipped recipe from a standing start, making the training graphs and fitting the scaling included."""
+    """The shipped recipe from a standing start, with its regressions. Like the peer, it is handed the graphs."""
     recipe = yaml.safe_load(config_path("oass-grid").read_text())
     L.seed_everything(seed, verbose=False)
+    data = dagplan.TaskDataModule(**recipe["data"], seed=seed, val_graphs=0)
+    data.setup("fit")
     watch = Stopwatch(graphs, goal)
     trainer = L.Trainer(max_steps=recipe["trainer"]["max_steps"], callbacks=watch, accelerator="cpu", **fitting.QUIET)
-    data = dagplan.TaskDataModule(**recipe["data"], seed=seed, val_graphs=0)
     trainer.fit(dagplan.OASS(**recipe["model"]), data)
     return watch.seconds
 

@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from dagplan.core.errors import InputError, check_choice, printable
@@ -46,6 +47,7 @@ def program() -> int:
     """`main`, for a process that does nothing else."""
     # Imports make a million objects and no garbage. Looking through them again and again slows the start-up.
     gc.set_threshold(100_000)
+    warnings.filterwarnings("ignore", ".*torch.jit.script")  # PyG calls it on import, for layers that we do not use.
     if sys.argv[1:2] == ["solve"]:
         sys.meta_path.insert(0, _WithoutPandas())
     try:

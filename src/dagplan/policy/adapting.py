@@ -19,6 +19,8 @@ from dagplan.policy.base import Policy
 from dagplan.policy.transplant import keep_relations, transplant
 
 CHUNK_EDGES = 20_000
+CHUNK_CELLS = 1_000_000  # or fewer edges, with this many regressors in all, so that their table stays in the cache
+LEAST_CHUNK_EDGES = 4000
 KEPT_CELLS = 30_000_000  # channels of the sample's edges; more are made again for each pass
 
 Build = Callable[[Spec], Policy]
@@ -117,7 +119,8 @@ class SampleExamples(Examples):
     def __iter__(self) -> Iterator[tuple[Observation, Tensor]]:
         if self.kept is not None:
             return iter(self.kept)
-        chunks = self.sample.chunks(CHUNK_EDGES)
+        fitting = CHUNK_CELLS // len(self.policy.baseline.weight)
+        chunks = self.sample.chunks(min(CHUNK_EDGES, max(LEAST_CHUNK_EDGES, fitting)))
         examples = ((self.policy.observe(chunk), self.policy.scaled_rewards(chunk)) for chunk in chunks)
         if sum(self.policy.observer.layout.tiers) * self.sample.edge_ptr[-1] > KEPT_CELLS:
             return examples

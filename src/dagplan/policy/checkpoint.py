@@ -43,7 +43,7 @@ def write_checkpoint(checkpoint: Checkpoint, path: str | os.PathLike[str]) -> No
     contents = io.BytesIO()  # Writing to a file itself, torch would hide a full disk behind an error of its own.
     torch.save(checkpoint, contents)
     with atomic_path(path) as partial:
-        partial.write_bytes(contents.getbuffer())
+        partial.write_bytes(contents.getvalue())
 
 
 def upgraded(checkpoint: Any, name: str) -> Checkpoint:
