@@ -5,9 +5,11 @@ a graph of a million edges that takes twice as long as the arithmetic. Other C l
 """
 
 import ctypes
+import mmap
 import platform
 
 LARGE_EDGES = 120_000  # An ordinary batch has fewer.
+EDGE_BYTES = 6000  # about the most that a training step takes
 
 # The parameters of mallopt(3)
 M_TRIM_THRESHOLD = -1
@@ -24,7 +26,17 @@ def keep_freed_memory(edges: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, -1)
+        _use_huge_pages(libc, edges * EDGE_BYTES)
         _keeping = True
+
+
+def _use_huge_pages(libc: ctypes.CDLL, size: int) -> None:
+    """For the next `size` bytes of the heap, so that they fault 2 MB at a time. None is taken until it is used."""
+    libc.valloc.restype = ctypes.c_void_p
+    block = ctypes.c_void_p(libc.valloc(ctypes.c_size_t(size)))
+    if block:
+        libc.madvise(block, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+        libc.free(block)
 
 
 def release_freed_memory() -> None:

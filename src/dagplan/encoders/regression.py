@@ -123,7 +123,7 @@ class LinearRewards(nn.Module):
             self._fit_bend(examples, ordinary, gram, design.used)
 
     def _fit_bend(self, examples: Examples, ordinary: list[np.ndarray], gram: np.ndarray, used: np.ndarray) -> None:
-        """Go up through `DEGREES` while each is clearly better in every tier, on the `ordinary` rows of the examples."""
+        """Go up through `DEGREES` while each is clearly better in every tier, on the examples' `ordinary` rows."""
         reward = torch.cat([reward[rows] for (_, reward), rows in zip(examples, ordinary, strict=True)])
         for column, degree in enumerate(DEGREES[1:], len(used) + 1):
             before = copy.deepcopy(self.state_dict())

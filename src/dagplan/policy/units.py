@@ -1,5 +1,6 @@
 """Refusing data that a model would misread: numbers in other units, and labels in another spelling."""
 
+from collections import defaultdict
 from collections.abc import Collection
 
 import numpy as np
@@ -33,33 +34,55 @@ class UnitCheck(nn.Module):
         self.sizes = Fitted(np.zeros((len(self.columns), 3)))  # the least, typical and largest; 0 where unknown
 
     def fit(self, sample: Packed) -> None:
-        for i, (level, column) in enumerate(self.columns):
-            position = _position(sample, level, column)
-            if column.categories is None and position is not None:
-                sizes = graph_sizes(sample, level, position)
-                sizes = sizes[sizes > 0]
-                if len(sizes):
-                    self.sizes.values[i] = np.quantile(sizes, [0.001, 0.5, 0.999])
+        for i, sizes in self._sizes(sample, self._positions(sample)).items():
+            sizes = sizes[sizes > 0]
+            if len(sizes):
+                self.sizes.values[i] = np.quantile(sizes, [0.001, 0.5, 0.999])
 
     def forward(self, graphs: Packed, own: Collection[str] = ()) -> None:
         """Raise `InputError` for the first column that is at fault. dagplan's `own` columns are not judged."""
-        for i, (level, column) in enumerate(self.columns):
-            if column.raw or column.name in own:
-                continue
-            position = _position(graphs, level, column)
-            if position is None:
-                continue
+        own = set(own)
+        positions = {}
+        for i, position in self._positions(graphs).items():
+            _, column = self.columns[i]
+            if not column.raw and column.name not in own:
+                positions[i] = position
+        sizes = self._sizes(graphs, positions)
+        for i, position in positions.items():
+            level, column = self.columns[i]
             if column.categories is None:
-                self._check_numbers(graphs, level, position, self.sizes.values[i])
+                self._check_numbers(graphs, level, position, sizes[i], self.sizes.values[i])
             else:
                 _check_labels(graphs, level, position, column)
 
-    def _check_numbers(self, graphs: Packed, level: str, position: int, trained: np.ndarray) -> None:
+    def _positions(self, graphs: Packed) -> dict[int, int]:
+        """Of each of `columns` that the graphs have, its position among those of its level."""
+        given: dict[tuple[str, str], int] = {}
+        for level in LEVELS:
+            for position, column in enumerate(graphs.schema.columns(level)):
+                given.setdefault((level, column.name.lower()), position)
+        keys = [(level, column.name.lower()) for level, column in self.columns]
+        return {i: given[key] for i, key in enumerate(keys) if key in given}
+
+    def _sizes(self, graphs: Packed, positions: dict[int, int]) -> dict[int, np.ndarray]:
+        """For each column of numbers among `positions`, [G] its size in each graph."""
+        numbers: dict[str, list[int]] = defaultdict(list)
+        for i in positions:
+            level, column = self.columns[i]
+            if column.categories is None:
+                numbers[level].append(i)
+        sizes: dict[int, np.ndarray] = {}
+        for level, chosen in numbers.items():
+            features = np.asarray(getattr(graphs, f"{level}_features"))
+            medians = _medians(features, np.array([positions[i] for i in chosen]), np.array(graphs.ptr(level)))
+            sizes.update(zip(chosen, medians, strict=True))
+        return sizes
+
+    def _check_numbers(self, graphs: Packed, level: str, position: int, sizes: np.ndarray, trained: np.ndarray) -> None:
         column = graphs.schema.columns(level)[position]
         least, typical, largest = trained.tolist()
         if not typical or column.categories is not None:
             return
-        sizes = graph_sizes(graphs, level, position)
         highest = max(FAR * typical, BEYOND * largest)
         lowest = 0.0  # for a column that comes near 0 by itself
         if least > typical / 10:
@@ -106,23 +129,18 @@ def _folded(label: str) -> str:
     return "".join(filter(str.isalnum, label)).casefold().lstrip("0")
 
 
-def _position(graphs: Packed, level: str, column: Column) -> int | None:
-    names = [each.name.lower() for each in graphs.schema.columns(level)]
-    return names.index(column.name.lower()) if column.name.lower() in names else None
-
-
-def graph_sizes(graphs: Packed, level: str, position: int) -> np.ndarray:
-    """[G] the median magnitude of one column's values that are neither missing nor 0; 0 where there is none."""
-    values = np.abs(getattr(graphs, f"{level}_features")[:, position], dtype=np.float64)
-    return _medians(values, np.array(graphs.ptr(level)))
-
-
 @kernel
-def _medians(values: np.ndarray, ptr: np.ndarray) -> np.ndarray:
-    medians = np.zeros(len(ptr) - 1)
-    for graph in range(len(medians)):
-        own = values[ptr[graph] : ptr[graph + 1]]
-        own = own[own > 0]
-        if len(own):
-            medians[graph] = np.sort(own)[(len(own) - 1) // 2]
+def _medians(features: np.ndarray, columns: np.ndarray, ptr: np.ndarray) -> np.ndarray:
+    """[columns, G] the median magnitude of the values that are neither missing nor 0; 0 where there is none."""
+    medians = np.zeros((len(columns), len(ptr) - 1))
+    for graph in range(len(ptr) - 1):  # A graph's rows are read together, since a wide table outgrows the cache.
+        sizes = np.empty(ptr[graph + 1] - ptr[graph])
+        for k, column in enumerate(columns):
+            count = 0
+            for row in range(ptr[graph], ptr[graph + 1]):
+                sizes[count] = abs(features[row, column])
+                count += sizes[count] > 0
+            if count:
+                middle = (count - 1) // 2
+                medians[k, graph] = np.partition(sizes[:count], middle)[middle]
     return medians
