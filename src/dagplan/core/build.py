@@ -200,7 +200,7 @@ class _Given:
         return np.require(nodes, np.int32, "W").view(np.uint32)
 
     def room(self) -> order.Room:
-        return order.Room.of(self.node_counts.max(initial=0), self.edge_counts.max(initial=0))
+        return order.Room.of(int(self.node_counts.max(initial=0)), int(self.edge_counts.max(initial=0)))
 
     def marks(self, name: str) -> np.ndarray:
         if getattr(self.raw, name) is None:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dagplan.core.errors import InputError
+from dagplan.core.exponential import exp
 from dagplan.core.jit import inlined, kernel
 
 # (q [E], policy [E], first, last) to the value of the node whose out-edges are first:last
@@ -202,11 +203,19 @@ def below_best(offsets: np.ndarray, logits: np.ndarray) -> np.ndarray:
     return shifted
 
 
-@kernel
 def softmax(offsets: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    """[E] the policy that `logits` stand for."""
-    policy = np.exp(below_best(offsets, logits).astype(np.float64))
+    """[E] float64: the policy that `logits` stand for."""
+    return _normalised(offsets, exp(below_best(offsets, logits)))
+
+
+@kernel
+def _normalised(offsets: np.ndarray, odds: np.ndarray) -> np.ndarray:
+    policy = np.empty(len(odds))
     for u in range(len(offsets) - 1):
-        odds = policy[offsets[u] : offsets[u + 1]]
-        odds /= odds.sum()
+        total = 0.0
+        for e in edge_range(offsets[u], offsets[u + 1]):
+            total += odds[e]
+        share = 1 / total
+        for e in edge_range(offsets[u], offsets[u + 1]):
+            policy[e] = odds[e] * share
     return policy

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
 from torch_geometric.nn import MessagePassing, conv
 
 from dagplan.core.errors import InputError, check_choice, printable
+from dagplan.encoders.layers import silu
 
 
 class Backup(MessagePassing):

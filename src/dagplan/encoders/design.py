@@ -23,7 +23,7 @@ class Design:
         by_example = [[_peaks(part) for part in (seen.edge_known, seen.graph, *seen.tiers)] for seen, _ in examples]
         known, graph, *tiers = (np.max(part, axis=0) for part in zip(*by_example, strict=True))
         if not with_products:
-            graph = np.zeros(0)
+            graph = graph[:0]
         self.known = np.flatnonzero(known)
         self.graph = np.flatnonzero(graph)
         self.tiers = [np.flatnonzero(tier) for tier in tiers]

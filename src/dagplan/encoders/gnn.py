@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
 
 from dagplan.core.errors import InputError, check_range
 from dagplan.encoders.backup import Backup, ConvBackup
 from dagplan.encoders.base import Encoding
+from dagplan.encoders.layers import NarrowLinear, silu
 from dagplan.encoders.lookahead import Lookahead, Plan, zero_linear
 from dagplan.encoders.observation import Layout, Observation
 from dagplan.encoders.regression import Examples, LinearRewards
@@ -55,18 +55,18 @@ class GNN(nn.Module):
         self.linear = LinearRewards(layout)
         self.lookahead = Lookahead(layout, width)
         self.log_temperature = nn.Parameter(torch.tensor(math.log(0.1)), requires_grad=lookahead)
-        self.near = nn.Linear(len(near_channels) + 2, width)
+        self.near = NarrowLinear(len(near_channels) + 2, width)
         self.input_channels = {"near.weight": [*near_channels, "planned", "surprise"]}
         self.far = None
         if far_channels:
-            self.far = nn.Linear(len(far_channels), width, bias=False)
+            self.far = NarrowLinear(len(far_channels), width, bias=False)
             self.input_channels["far.weight"] = [*far_channels]
         self.mix = nn.Linear(width, width)
         self.backup = Backup(width) if conv is None else ConvBackup(width, conv, conv_options or {})
         self.from_source = nn.Linear(width, width, bias=False)
         self.from_target = nn.Linear(width, width, bias=False)
         self.rewards = nn.ModuleList([zero_linear(width), zero_linear(width)])  # for the two tiers in view
-        self.standing = nn.Linear(2, width, bias=False)
+        self.standing = NarrowLinear(2, width, bias=False)
 
     def prime(self, examples: Examples) -> None:
         """Start at least squares. Corrections that were learned under another scaling would only mislead."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from dagplan.encoders.layers import NarrowLinear, SiLU
 from dagplan.encoders.observation import Layout, Observation
 from dagplan.sweeps import soft_plan
 
@@ -34,7 +35,7 @@ class Lookahead(nn.Module):
         # Least squares finds the direction that matters from far fewer graphs than a network does.
         self.guess = nn.Linear(1, width, bias=False)
         self.register_buffer("typical", torch.tensor([0.0, 1.0]))
-        self.embed = nn.Linear(layout.tiers[0], width)
+        self.embed = NarrowLinear(layout.tiers[0], width)
         # Per-graph features matter through how they act on each edge, which a sum cannot express.
         self.by_edge = nn.Linear(layout.tiers[0] - layout.graph, width) if layout.graph else None
         self.by_graph = nn.Linear(layout.graph, width) if layout.graph else None
@@ -42,8 +43,8 @@ class Lookahead(nn.Module):
         self.input_channels = {"embed.weight": known}
         if layout.graph:
             self.input_channels |= {"by_edge.weight": known[: -layout.graph], "by_graph.weight": known[-layout.graph :]}
-        self.hidden = nn.Sequential(nn.SiLU(), nn.Linear(width, width))
-        self.correction = nn.Sequential(nn.SiLU(), zero_linear(width))
+        self.hidden = nn.Sequential(SiLU(), nn.Linear(width, width))
+        self.correction = nn.Sequential(SiLU(), zero_linear(width))
 
     def prime(self, linear: Tensor) -> None:
         spread = linear.std(correction=0).nan_to_num()

@@ -12,6 +12,7 @@ from dagplan.core.errors import InputError, check_range
 from dagplan.core.jit import kernel
 from dagplan.encoders import Encoding
 from dagplan.encoders.factored import Factored
+from dagplan.encoders.lstm import remember
 from dagplan.encoders.observation import Channel, Layout, Observation
 from dagplan.graph.attributes import array
 
@@ -92,10 +93,10 @@ class Series(nn.Module):
         steps_left = seen.step_ptr[1:, None] - 1 - rows
         time_left = (steps_left / seen.step_ptr.diff()[:, None])[..., None]
         inputs = torch.cat([self.local(seen.step_local, rows), context, time_left], dim=2)
-        memories = [self.past(inputs)[0]]
+        memories = [remember(self.past, inputs)]
         if self.ahead is not None:
             backwards = _reversed(torch.cat([context, time_left], dim=2), steps_left)
-            memories.append(_reversed(self.ahead(backwards)[0], steps_left))
+            memories.append(_reversed(remember(self.ahead, backwards), steps_left))
 
         # In parts, since joining them would have autograd find a gradient for the inputs too.
         weights = self.now.weight.split([part.shape[2] for part in (inputs, *memories)], dim=1)

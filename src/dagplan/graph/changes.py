@@ -87,10 +87,11 @@ def current_features(
         columns: The columns as built.
         names: The names of the columns of `values`, if the user has stated them since.
     """
-    rounded = exact.astype(np.float32)
-    if names is None and _same_bits(values, rounded):
+    same_form = values.dtype == np.float32 and values.shape == exact.shape
+    if names is None and same_form and _is_rounding_of(values.ravel(), exact.ravel()):
         return exact, tuple(columns)
 
+    rounded = exact.astype(np.float32)
     if names is None:
         _refuse_moved_columns(level, key, values, rounded)
         appended = range(len(columns), values.shape[1])
@@ -112,8 +113,12 @@ def current_features(
     return features, tuple(current)
 
 
-def _same_bits(values: np.ndarray, rounded: np.ndarray) -> bool:
-    return values.dtype == rounded.dtype and values.shape == rounded.shape and values.tobytes() == rounded.tobytes()
+@kernel
+def _is_rounding_of(values: np.ndarray, exact: np.ndarray) -> bool:
+    same = True
+    for i in range(len(values)):
+        same &= (values[i] == np.float32(exact[i])) | (np.isnan(values[i]) & np.isnan(exact[i]))
+    return same
 
 
 def _refuse_moved_columns(level: str, key: str, values: np.ndarray, rounded: np.ndarray) -> None:

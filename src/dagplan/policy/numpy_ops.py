@@ -107,6 +107,7 @@ OPERATIONS: dict[Operation | str, Operation] = {
     "abs": operator.abs,
     "add": operator.add,
     "asinh": lambda values: np.arcsinh(values),
+    "contiguous": lambda values: values,
     "copysign": lambda values, signs: np.copysign(values, signs),
     "detach": lambda values: values,
     "exp": lambda values: np.exp(values),
