@@ -1,17 +1,18 @@
 """The GPU kernels at 1,024 graphs a batch, in wall time and in paired rounds.
 
 The first table is the loss and its gradient, by the kernels and by copying to the CPU. The aim is 20 times faster.
-The second is a whole training step, loading included, beside the network alone on a batch that is already on the
-device. The aim is at most 1.5 times as long. With no GPU it runs a tiny form on the CPU, whose ratios mean nothing.
+The second is a whole training step beside the network alone, on a batch that is already on the device. The aim is at
+most 1.5 times as long. With no GPU it runs a tiny form on the CPU, whose ratios mean nothing.
 """
 
 import argparse
+import copy
 import logging
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from types import SimpleNamespace
+from itertools import cycle, islice
 from typing import Any
 from unittest import mock
 
@@ -25,19 +26,14 @@ import dagplan
 from dagplan.core.packed import Packed
 from dagplan.data.base import DataModule
 from dagplan.graph.dag import to_batch, to_packed
-from dagplan.sweeps.backend import BACKENDS
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda:0" if ON_GPU else "cpu")
 LAYERED = {"240 layers of 3": (240, 3), "8 layers of 32": (8, 32)}
 STORED = "routing, stored"  # The other tasks generate their graphs as they train.
-TASKS = (STORED, "routing", "trading", "battery")
-
-# A back end whose plans cost nothing, and through which gradients still pass.
-NO_PLANNING = SimpleNamespace(
-    soft_plan=lambda reward, topology: (reward.new_zeros(len(topology.offsets) - 1), reward),
-    soft_replan=lambda tiers, *view: tiers.sum(dim=0),
-)
+TASKS = (STORED, "routing", "battery", "trading")
+STORED_BATCHES = 64
+READY_BATCHES = 4
 
 
 def now() -> float:
@@ -96,15 +92,26 @@ class Stopwatch(L.Callback):
 
 
 def whole_step(model: dagplan.OASS, data: DataModule, steps: int) -> float:
-    stopwatch = Stopwatch(warm_up=2 * data.num_workers + 2)  # Workers start with two batches each in hand.
+    stopwatch = Stopwatch(warm_up=4 * data.num_workers + 2)  # It uses up the batches that workers make in advance.
     options = {"accelerator": DEVICE.type, "devices": 1, "limit_val_batches": 0, "log_every_n_steps": 0, **QUIET}
     L.Trainer(max_steps=stopwatch.warm_up + steps, callbacks=[stopwatch], **options).fit(model, data)
     start, end = stopwatch.times
     return (end - start) / steps
 
 
-def network_alone(model: dagplan.OASS, data: DataModule, steps: int, planning: bool) -> float:
-    """The encoder and the head, forwards and backwards, and the optimiser."""
+def step_with_batches_ready(model: dagplan.OASS, data: DataModule, steps: int) -> float:
+    """With a loader that takes no time. Each step still copies its batch to the device."""
+    real_loader = data.train_dataloader
+
+    def ready() -> Iterator[dagplan.DAG]:
+        return map(copy.copy, cycle(list(islice(real_loader(), READY_BATCHES))))
+
+    with mock.patch.multiple(data, train_dataloader=ready, num_workers=min(data.num_workers, 1)):
+        return whole_step(model, data, steps)
+
+
+def network_alone(model: dagplan.OASS, data: DataModule, steps: int) -> float:
+    """The encoder with its planning and the head, forwards and backwards, and the optimiser."""
     policy = model.policy.to(DEVICE)
     seen = policy.observe(first_graphs(data, data.train_batch_size))
     optimizer = torch.optim.AdamW(policy.parameters(), lr=0.0, fused=True)
@@ -114,20 +121,17 @@ def network_alone(model: dagplan.OASS, data: DataModule, steps: int, planning: b
         policy.head(policy.encoder(seen)).mean().backward()
         optimizer.step()
 
-    with mock.patch.dict(BACKENDS, {} if planning else {DEVICE.type: NO_PLANNING}):
-        return seconds_each(work, steps)
+    return seconds_each(work, steps)
 
 
 def data_for(task: str, args: argparse.Namespace) -> DataModule:
-    """An epoch outlasts the timed steps, or the workers would start again among them."""
-    batches = args.steps + 2 * args.workers + 2
     loading = {"batch_size": args.graphs, "num_workers": args.workers}
     if task != STORED:
-        return dagplan.TaskDataModule(task, train_graphs=args.graphs * batches, **loading)
+        return dagplan.TaskDataModule(task, train_graphs=args.graphs * 1000, **loading)
     routing = dagplan.TaskDataModule("routing")
     trips = first_graphs(routing, args.graphs).with_values(graph_name=None, node_name=None)
     view = routing.task.view
-    stored = to_batch(trips.repeated(2 * batches))  # Some are held out.
+    stored = to_batch(trips.repeated(STORED_BATCHES * 5 // 4))  # A fifth are held out.
     return dagplan.GraphDataModule(stored, horizon=view.horizon, known=view.known, **loading)
 
 
@@ -135,24 +139,20 @@ def step_row(task: str, args: argparse.Namespace) -> list[str]:
     dagplan.use_gpu_kernels(ON_GPU)
     model = dagplan.OASS()
     data = data_for(task, args)
-    sides = {
-        "step": partial(whole_step, model, data, args.steps),
-        "network": partial(network_alone, model, data, args.steps, planning=True),
-    }
-    if task.startswith("routing"):  # The price encoders do not all plan through the back end.
-        sides["layers"] = partial(network_alone, model, data, args.steps, planning=False)
-    rounds = harness.paired(sides, args.rounds)
-    times = [f"{1000 * rounds.median(side):.1f}" for side in ("step", "network")]
-    against_layers = rounds.ratio("step", "layers", ".2f") if "layers" in sides else ""
-    return [task, *times, rounds.ratio("step", "network", ".2f"), against_layers]
+    sides = {"whole": whole_step, "ready": step_with_batches_ready, "network": network_alone}
+    rounds = harness.paired({name: partial(side, model, data, args.steps) for name, side in sides.items()}, args.rounds)
+    times = {side: f"{1000 * rounds.median(side):.1f}" for side in sides}
+    whole = [times["whole"], rounds.ratio("whole", "network", ".2f")]
+    ready = [times["ready"], rounds.ratio("ready", "network", ".2f")]
+    return [task, times["network"], *whole, *ready]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--graphs", type=int, default=1024 if ON_GPU else 4, help="in a batch")
-    parser.add_argument("--steps", type=int, default=50 if ON_GPU else 2, help="how many to time in each round")
+    parser.add_argument("--steps", type=int, default=120 if ON_GPU else 2, help="how many to time in each round")
     parser.add_argument("--rounds", type=int, default=5 if ON_GPU else 1)
-    parser.add_argument("--workers", type=int, default=8 if ON_GPU else 0, help="of the loader")
+    parser.add_argument("--workers", type=int, default=12 if ON_GPU else 0, help="of the loader")
     args = parser.parse_args()
     logging.disable(logging.INFO)
     warnings.simplefilter("ignore")
@@ -164,7 +164,7 @@ def main() -> None:
     rows = [loss_row(name, batch, args) for name, batch in batches.items()]
     print(harness.table(["Loss", "Edges", "Copying to the CPU, ms", "Kernels, ms", "Times faster"], rows), end="\n\n")
 
-    header = ["Step", "Whole, ms", "Network alone, ms", "Times as long", "The same, with no planning in the network"]
+    header = ["Step", "Network alone, ms", "Whole, ms", "Times as long", "Batches ready, ms", "Times as long"]
     print(harness.table(header, [step_row(task, args) for task in TASKS]))
 
 
