@@ -121,10 +121,12 @@ class Method(Scoring, Storing):
         """Checkpoints hold no random state, so dropout and exploration are seeded by the step."""
         sequence = np.random.SeedSequence([self.data.order_seed, self.clock.position, self.global_rank])
         seed = int(sequence.generate_state(1)[0])
-        if self.device.type == "cpu":
-            torch.default_generator.manual_seed(seed)  # Seeding every device as well is slow.
-        else:
+        if self.device.type not in ("cpu", "cuda"):
             torch.manual_seed(seed)
+            return
+        torch.default_generator.manual_seed(seed)  # Seeding every kind of device as well is slow.
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
 
     # A step
 
