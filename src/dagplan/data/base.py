@@ -150,7 +150,8 @@ class DataModule(L.LightningDataModule):
     def train_dataloader(self) -> DataLoader:
         prepare = self.preparer() if self.preparer else None
         batches = Batches(self.graphs("train"), self.task, prepare)
-        return loader(batches, self.train_sampler(), self.num_workers)
+        for_cuda = self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+        return loader(batches, self.train_sampler(), self.num_workers, for_cuda)
 
     def val_dataloader(self) -> DataLoader | list[DataLoader]:
         graphs = self.graphs(self.split_for("validate"))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from dagplan.core.packed import Packed
 from dagplan.encoders.observation import Observation
-from dagplan.graph.dag import DAG, to_packed
+from dagplan.graph.dag import DAG
 from dagplan.graph.moving import Snapshot, send
 from dagplan.sweeps.levels import Levels, keep_levels
 
@@ -16,6 +16,7 @@ class Prepared(NamedTuple):
     """What was worked out from a batch, on the CPU. It travels with the batch."""
 
     made_from: Snapshot
+    graphs: Packed
     seen: Observation  # but for its shape, which `load` takes from the batch
     scaled_rewards: Tensor
     reward_scale: float
@@ -35,7 +36,7 @@ class Prepared(NamedTuple):
     def load(self, batch: DAG) -> Loaded:
         """On the device to which `batch` has moved. What that holds does not move again."""
         device = batch.edge_index.device
-        graphs = to_packed(batch, names=False)
+        graphs = self.graphs
         if self.levels is not None:
             keep_levels(self.levels.to(device, batch.edge_index), graphs.topology, batch)
         seen = replace(self.seen, topology=graphs.topology, edge_index=batch.edge_index, batch=batch.batch)

@@ -44,6 +44,11 @@ class Levels(NamedTuple):
             longest_edge=int((target - source).max(initial=0)),
         )
 
+    def without_edges(self) -> Levels:
+        """To travel beside an `edge_index`, which `to` must then be given."""
+        nothing = self.shape.target.new_empty(0)
+        return self._replace(shape=self.shape._replace(source=nothing, target=nothing))
+
     @property
     def node_count(self) -> int:
         return len(self.shape.offsets) - 1

@@ -43,10 +43,11 @@ class Preparer:
         graphs = to_packed(batch, names=False)
         prepared = Prepared(
             made_from=Snapshot(batch.to_dict()),
+            graphs=graphs,
             seen=replace(self.policy.observer(graphs), **dict.fromkeys(IN_THE_BATCH)),
             scaled_rewards=self.policy.scaled_rewards(graphs),
             reward_scale=self.policy.reward_scale,
-            levels=Levels.of(graphs.topology) if self.needs_levels else None,
+            levels=Levels.of(graphs.topology).without_edges() if self.needs_levels else None,
         )
         prepared.attach_to(batch)
         return batch
