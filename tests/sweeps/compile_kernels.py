@@ -32,12 +32,16 @@ def fan(width, parallel):
 
 def compile_for(levels, dtype, rule):
     numbers = torch.zeros(levels.edge_count, dtype=torch.float64)
+    held = numbers.new_zeros(levels.node_count)
     launch.optimum(levels, numbers, 1.0)
     launch.soft_optimum(levels, numbers)
-    launch.loss_and_gradient(levels, numbers, numbers.to(dtype), rule)
+    launch.expectation(levels, numbers, numbers, 1.0)
+    launch.flow(levels, numbers, held, 1.0)
+    given = launch.Given(numbers, held, numbers.to(dtype))
+    launch.loss_and_gradient(levels, given, rule)
+    launch.expected_regret(levels, given)
     launch.soft_replan(levels, numbers.repeat(3, 1), 2, 100)
     launch.soft_replan(levels, numbers.repeat(3, 1), 2, 100, numbers)
-    held = numbers.new_zeros(levels.node_count)
     Prospects(len(held), held.device).update(Trellis(levels, 1, levels.shape.source, numbers, held), held[0])
 
 

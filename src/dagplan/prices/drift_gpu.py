@@ -11,6 +11,7 @@ from torch import Tensor
 from dagplan.graph.moving import send
 from dagplan.prices.drift import COSTS, FORECASTS, REACH, UNLIKELY
 from dagplan.sweeps.kernels import launch
+from dagplan.sweeps.kernels.recurrences import graph_nodes
 from dagplan.sweeps.levels import Levels
 
 
@@ -89,7 +90,6 @@ def _prospects(
     PADDED: tl.constexpr,
 ) -> None:
     """A block for each graph and each cost. It takes a node at a time, and all the forecasts at once."""
-    graph = tl.program_id(0)
     column = tl.program_id(1)
     row = tl.arange(0, PADDED)
     real = row < ROWS
@@ -98,8 +98,8 @@ def _prospects(
     chances = tl.load(moves + row[:, None] * ROWS + row[None, :], real[:, None] & real[None, :], other=0.0)
     own = table + row * COLUMNS + column
 
-    end = tl.load(shape.roots + graph + 1, graph + 1 < tl.num_programs(0), other=node_count)
-    nodes = (end - tl.load(shape.roots + graph)) * tl.load(stale)
+    root, end = graph_nodes(shape, node_count)
+    nodes = (end - root) * tl.load(stale)
     for done in range(nodes):
         u = end - 1 - done
         first = tl.load(shape.offsets + u)

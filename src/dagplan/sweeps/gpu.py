@@ -20,7 +20,15 @@ __all__ = ["expectation", "expected_regret", "oass_loss", "optimum", "read", "so
 
 class Graphs(NamedTuple):
     levels: Levels
-    edge_reward: Tensor  # [E] r(u,v): the edge's reward plus its target's
+    edge_reward: Tensor  # [E] float64
+    node_reward: Tensor  # [N] float64
+
+    def step_rewards(self) -> Tensor:
+        """[E] r(u,v), which is the edge's reward plus its target's."""
+        return self.edge_reward + self.node_reward.index_select(0, self.levels.shape.target)
+
+    def given(self, logits: Tensor) -> launch.Given:
+        return launch.Given(self.edge_reward, self.node_reward, at_least_float32(logits).contiguous())
 
 
 def read(batch: DAG, like: Tensor) -> Graphs:
@@ -28,11 +36,11 @@ def read(batch: DAG, like: Tensor) -> Graphs:
     edge_reward, node_reward = rewards_of(batch, levels.edge_count, levels.node_count)
     edge_reward = _doubles(send(edge_reward.detach(), like.device))
     node_reward = _doubles(send(node_reward.detach(), like.device))
-    return Graphs(levels, edge_reward + node_reward.index_select(0, levels.shape.target))
+    return Graphs(levels, edge_reward, node_reward)
 
 
 def optimum(graphs: Graphs, gamma: float, like: Tensor) -> Tensor:
-    return tensor_like(launch.optimum(*graphs, gamma), like)
+    return tensor_like(launch.optimum(graphs.levels, graphs.step_rewards(), gamma), like)
 
 
 def expectation(policy: Tensor, graphs: Graphs, gamma: float) -> Tensor:
@@ -53,15 +61,13 @@ def soft_replan(tiers: Tensor, topology: Topology, horizon: int, most: int) -> T
 
 
 def oass_loss(logits: Tensor, graphs: Graphs, rule: Rule) -> Tensor:
-    return _OASSLoss.apply(at_least_float32(logits).contiguous(), graphs, rule)
+    return _OASSLoss.apply(logits, graphs, rule)
 
 
 def expected_regret(logits: Tensor, batch: DAG) -> Tensor:
     """What drawing paths from the policy loses against the optimum, summed over the graphs. It has no gradient."""
-    levels, reward = read(batch, logits)
-    policy, _ = launch.softmax(levels, at_least_float32(logits.detach()).contiguous())
-    regret = launch.optimum(levels, reward, 1.0) - launch.expectation(levels, reward, policy, 1.0)
-    return tensor_like(regret.index_select(0, levels.shape.roots).sum(), logits)
+    graphs = read(batch, logits)
+    return launch.expected_regret(graphs.levels, graphs.given(logits))
 
 
 def _doubles(values: Tensor) -> Tensor:
@@ -78,17 +84,18 @@ class _Expectation(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, policy: Tensor, graphs: Graphs, gamma: float) -> Tensor:
-        value = launch.expectation(*graphs, policy, gamma)
-        ctx.save_for_backward(policy, value)
-        ctx.graphs = graphs
+        reward = graphs.step_rewards()
+        value = launch.expectation(graphs.levels, reward, policy, gamma)
+        ctx.save_for_backward(reward, policy, value)
+        ctx.levels = graphs.levels
         ctx.gamma = gamma
         return value
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        policy, value = ctx.saved_tensors
-        levels, reward = ctx.graphs
+        reward, policy, value = ctx.saved_tensors
+        levels = ctx.levels
         q = reward + ctx.gamma * value.index_select(0, levels.shape.target)
         mass = launch.flow(levels, policy, grad, ctx.gamma)
         return mass.index_select(0, levels.shape.source) * q, None, None
@@ -131,7 +138,7 @@ class _SoftReplan(torch.autograd.Function):
 class _OASSLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, graphs: Graphs, rule: Rule) -> Tensor:
-        loss, ctx.gradient = launch.loss_and_gradient(*graphs, logits, rule)
+        loss, ctx.gradient = launch.loss_and_gradient(graphs.levels, graphs.given(logits), rule)
         return loss
 
     @staticmethod

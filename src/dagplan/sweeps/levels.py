@@ -50,12 +50,16 @@ class Levels(NamedTuple):
         return self._replace(shape=self.shape._replace(source=nothing, target=nothing))
 
     @property
+    def graph_count(self) -> int:
+        return self.shape.roots.numel()
+
+    @property
     def node_count(self) -> int:
-        return len(self.shape.offsets) - 1
+        return self.shape.offsets.numel() - 1
 
     @property
     def edge_count(self) -> int:
-        return len(self.shape.target)
+        return self.shape.target.numel()
 
     def to(self, device: torch.device, edge_index: Tensor | None = None) -> Levels:
         """Give `edge_index` if it is there already."""

@@ -18,6 +18,24 @@ SCRATCH_PLACES = 2**23  # for re-planning, of 40 bytes each. If not all nodes fi
 COMPILER_OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}  # With one stage, no load is issued an iteration early.
 
 
+class Given(NamedTuple):
+    """What the loss is a function of."""
+
+    edge_reward: Tensor  # [E] float64
+    node_reward: Tensor  # [N] float64
+    logits: Tensor  # [E] float32 or float64
+
+
+class Work(NamedTuple):
+    """What the loss keeps between its passes, in float64."""
+
+    reward: Tensor  # [E] an edge's and its target's
+    policy: Tensor  # [E]
+    log_policy: Tensor  # [E]
+    value: Tensor  # [N]
+    visits: Tensor  # [N]
+
+
 class Scratch(NamedTuple):
     """[threads, window] what each deciding node keeps about the nodes that follow it."""
 
@@ -54,28 +72,26 @@ def flow(levels: Levels, policy: Tensor, inflow: Tensor, gamma: float) -> Tensor
     return mass
 
 
-def softmax(levels: Levels, logits: Tensor) -> tuple[Tensor, Tensor]:
-    """[E] the policy and its log, from float32 or float64."""
-    policy = torch.empty_like(logits, dtype=torch.float64)
-    log_policy = torch.empty_like(policy)
-    _by_node(coefficients.softmax, levels, logits, policy, log_policy)
-    return policy, log_policy
+def loss_and_gradient(levels: Levels, given: Given, rule: Rule) -> tuple[Tensor, Tensor]:
+    """The loss of `dagplan.oass_loss` and its gradient [E], both in the type of the logits."""
+    gradient = torch.empty_like(given.logits)
+    options = (rule.gamma, rule.entropy, rule.baseline, rule.log, bool(rule.visit_weighting))
+    return _summed(coefficients.loss_and_gradient, levels, given, gradient, *options), gradient
 
 
-def loss_and_gradient(levels: Levels, reward: Tensor, logits: Tensor, rule: Rule) -> tuple[Tensor, Tensor]:
-    """The loss of `dagplan.oass_loss` and its gradient [E], both in the type of `logits`."""
-    policy, log_policy = softmax(levels, logits)
-    value = expectation(levels, reward, policy, rule.gamma)
-    visits = None
-    if rule.visit_weighting:
-        starts = torch.zeros_like(value).index_fill_(0, levels.shape.roots, 1.0)
-        visits = flow(levels, policy, starts, rule.gamma)
+def expected_regret(levels: Levels, given: Given) -> Tensor:
+    return _summed(coefficients.expected_regret, levels, given)
 
-    loss = torch.empty_like(value)
-    gradient = torch.empty_like(logits)
-    tensors = (reward, policy, log_policy, value, visits, loss, gradient)
-    _by_node(coefficients.loss_and_gradient, levels, *tensors, rule.gamma, rule.entropy, rule.baseline, rule.log)
-    return loss.sum().to(logits.dtype), gradient
+
+def _summed(kernel: Any, levels: Levels, given: Given, *arguments: Any) -> Tensor:
+    """The sum of a kernel's result for each graph, in the type of the logits."""
+    edges = levels.edge_count
+    nodes = levels.node_count
+    graphs = levels.graph_count
+    work = Work(*map(given.edge_reward.new_empty, (edges, edges, edges, nodes, nodes)))
+    results = given.edge_reward.new_empty(graphs)
+    run(kernel, (graphs,), levels.shape, nodes, given, work, results, *arguments, **_loss_tile(levels))
+    return results.sum().to(given.logits.dtype)
 
 
 def soft_replan(levels: Levels, tiers: Tensor, horizon: int, most: int, upstream: Tensor | None = None) -> Tensor:
@@ -99,23 +115,22 @@ def soft_replan(levels: Levels, tiers: Tensor, horizon: int, most: int, upstream
 
 def _by_level(kernel: Any, levels: Levels, per_node: Tensor, *arguments: Any) -> None:
     """A block for each graph and each copy in `per_node` [..., N]."""
-    shape = levels.shape
-    grid = (len(shape.roots), per_node.numel() // levels.node_count)
-    narrow = len(shape.nodes) <= FEW_NODES * (len(shape.level_ptr) - 1)
-    tile = _tile(levels, FEW_NODES if narrow else WARP)
-    run(kernel, grid, shape, levels.node_count, levels.edge_count, *arguments, **tile)
+    grid = (levels.graph_count, per_node.numel() // levels.node_count)
+    run(kernel, grid, levels.shape, levels.node_count, levels.edge_count, *arguments, **_tile(levels))
 
 
-def _by_node(kernel: Any, levels: Levels, *arguments: Any) -> None:
-    grid = (triton.cdiv(levels.node_count, WARP),)
-    run(kernel, grid, levels.shape, levels.node_count, *arguments, **_tile(levels, WARP))
-
-
-def _tile(levels: Levels, nodes: int) -> dict[str, int]:
+def _tile(levels: Levels) -> dict[str, int]:
     """Any tile suits any graph. There are few to choose from, since each is compiled apart."""
-    sparse = levels.edge_count <= 2 * FEW_EDGES * len(levels.shape.nodes)
+    choosing = levels.shape.nodes.numel()
+    narrow = choosing <= FEW_NODES * (levels.shape.level_ptr.numel() - 1)
+    sparse = levels.edge_count <= 2 * FEW_EDGES * choosing
+    nodes = FEW_NODES if narrow else WARP
     edges = FEW_EDGES if sparse else WARP
     return {"NODES": nodes, "EDGES": edges, "num_warps": min(nodes * edges // WARP, MOST_WARPS)}
+
+
+def _loss_tile(levels: Levels) -> dict[str, int]:
+    return _tile(levels) | {"RUN": WARP, "num_warps": 4}
 
 
 def run(kernel: Any, grid: tuple[int, ...], shape: Any, *arguments: Any, **options: int) -> None:

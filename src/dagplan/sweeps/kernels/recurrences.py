@@ -34,6 +34,55 @@ def _node_tile(shape: tl.tuple, start: tl.tensor, stop: tl.tensor, NODES: tl.con
     return u, present, first, last
 
 
+@triton.jit
+def graph_nodes(shape: tl.tuple, node_count: tl.tensor) -> tl.tuple:
+    """The first node of this block's graph, and the one after its last."""
+    graph = tl.program_id(0)
+    end = tl.load(shape.roots + graph + 1, graph + 1 < tl.num_programs(0), other=node_count)
+    return tl.load(shape.roots + graph), end
+
+
+@triton.jit
+def sweep_up(
+    shape: tl.tuple,
+    inputs: tl.tuple,
+    TERM: tl.constexpr,
+    REDUCE: tl.constexpr,
+    NODES: tl.constexpr,
+    EDGES: tl.constexpr,
+) -> None:
+    """V(u) = the reduction of a term over u's out-edges, in this block's graph. V must be 0 at the ends."""
+    _, _, _, value, _ = inputs
+    graph = tl.program_id(0)
+    for level in range(tl.load(shape.graph_ptr + graph), tl.load(shape.graph_ptr + graph + 1)):
+        stop = tl.load(shape.level_ptr + level + 1)
+        for start in range(tl.load(shape.level_ptr + level), stop, NODES):
+            u, present, first, last = _node_tile(shape, start, stop, NODES)
+            tl.store(value + u, REDUCE(TERM, inputs, first, last, EDGES), present)
+        tl.debug_barrier()  # The levels above read these values.
+
+
+@triton.jit
+def flow_down(
+    shape: tl.tuple, policy: tl.tensor, mass: tl.tensor, gamma: tl.tensor, NODES: tl.constexpr, EDGES: tl.constexpr
+) -> None:
+    """`mass` starts as what is poured in at each node of this block's graph, and ends as what passes it."""
+    graph = tl.program_id(0)
+    top = tl.load(shape.graph_ptr + graph + 1) - 1
+    for descended in range(top + 1 - tl.load(shape.graph_ptr + graph)):
+        level = top - descended
+        stop = tl.load(shape.level_ptr + level + 1)
+        for start in range(tl.load(shape.level_ptr + level), stop, NODES):
+            u, present, first, last = _node_tile(shape, start, stop, NODES)
+            leaving = gamma * tl.load(mass + u, present, other=0.0)
+            for done in range(0, tl.max(last - first), EDGES):
+                e, real = edge_tile(first, last, done, EDGES)
+                v = tl.load(shape.target + e, real, other=0)
+                passing = leaving[:, None] * tl.load(policy + e, real, other=0.0)
+                tl.atomic_add(mass + v, passing, real, sem="relaxed")
+        tl.debug_barrier()  # The next level has now had all that flows into it.
+
+
 @triton.jit(do_not_specialize=["node_count", "edge_count"])
 def backward(
     shape: tl.tuple,
@@ -48,17 +97,9 @@ def backward(
     NODES: tl.constexpr,
     EDGES: tl.constexpr,
 ) -> None:
-    """V(u) = the reduction of a term over u's out-edges. `value` starts as zeros, which the ends keep."""
-    graph = tl.program_id(0)
     copy = tl.program_id(1).to(tl.int64)
-    value += copy * node_count
-    inputs = (shape.target, reward + copy * edge_count, policy + copy * edge_count, value, gamma)
-    for level in range(tl.load(shape.graph_ptr + graph), tl.load(shape.graph_ptr + graph + 1)):
-        stop = tl.load(shape.level_ptr + level + 1)
-        for start in range(tl.load(shape.level_ptr + level), stop, NODES):
-            u, present, first, last = _node_tile(shape, start, stop, NODES)
-            tl.store(value + u, REDUCE(TERM, inputs, first, last, EDGES), present)
-        tl.debug_barrier()  # The levels above read these values.
+    inputs = (shape.target, reward + copy * edge_count, policy + copy * edge_count, value + copy * node_count, gamma)
+    sweep_up(shape, inputs, TERM, REDUCE, NODES, EDGES)
 
 
 @triton.jit(do_not_specialize=["node_count", "edge_count"])
@@ -72,21 +113,5 @@ def flow(
     NODES: tl.constexpr,
     EDGES: tl.constexpr,
 ) -> None:
-    """`mass` starts as what is poured in at each node, and ends as what passes it."""
-    graph = tl.program_id(0)
     copy = tl.program_id(1).to(tl.int64)
-    policy += copy * edge_count
-    mass += copy * node_count
-    top = tl.load(shape.graph_ptr + graph + 1) - 1
-    for descended in range(top + 1 - tl.load(shape.graph_ptr + graph)):
-        level = top - descended
-        stop = tl.load(shape.level_ptr + level + 1)
-        for start in range(tl.load(shape.level_ptr + level), stop, NODES):
-            u, present, first, last = _node_tile(shape, start, stop, NODES)
-            leaving = gamma * tl.load(mass + u, present, other=0.0)
-            for done in range(0, tl.max(last - first), EDGES):
-                e, real = edge_tile(first, last, done, EDGES)
-                v = tl.load(shape.target + e, real, other=0)
-                passing = leaving[:, None] * tl.load(policy + e, real, other=0.0)
-                tl.atomic_add(mass + v, passing, real, sem="relaxed")
-        tl.debug_barrier()  # The next level has now had all that flows into it.
+    flow_down(shape, policy + copy * edge_count, mass + copy * node_count, gamma, NODES, EDGES)
