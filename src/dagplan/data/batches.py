@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from dagplan.core.errors import InputError
 from dagplan.core.sources import Graphs
-from dagplan.data.parcel import OpenedOnArrival, Parcel
+from dagplan.data.handover import Handover
 from dagplan.graph.dag import DAG, to_batch
 from dagplan.tasks.base import BaseTask
 
@@ -130,15 +130,14 @@ class Shuffled(InOrder):
 def loader(batches: Batches, sampler: InOrder, workers: int, for_cuda: bool = False) -> DataLoader:
     # Python's default would import torch again in each worker, and hand it a copy of every memory-mapped array.
     forked = workers > 0 and sys.platform == "linux"
-    hand_over: Callable[[Any], Any] = _as_it_is
-    if workers and batches.prepare is not None:
-        hand_over = Parcel if for_cuda else OpenedOnArrival
+    handed_over = workers > 0 and batches.prepare is not None
+    collate: Callable[[Any], Any] = Handover(pins=for_cuda) if handed_over else _as_it_is
     return DataLoader(
         batches,
         batch_size=None,
         sampler=sampler,
-        collate_fn=hand_over,
-        pin_memory=hand_over is Parcel,
+        collate_fn=collate,
+        pin_memory=handed_over and for_cuda,
         num_workers=workers,
         persistent_workers=workers > 0,
         multiprocessing_context="fork" if forked else None,

@@ -7,20 +7,25 @@ import torch
 from torch_geometric.data import Batch
 
 import dagplan
-from dagplan.data.parcel import OpenedOnArrival, Parcel
+from dagplan.data.handover import Handover
 from dagplan.graph.moving import Snapshot, version
 
 
-def small_batch():
-    dag = dagplan.DAG([[0, 0, 1], [1, 2, 2]], edge_reward=[1, 2, 3], edge_attr=torch.randn(3, 2))
-    return Batch.from_data_list([dag, dag])
+def small_batch(graphs=2):
+    dag = dagplan.DAG([[0, 0, 1], [1, 2, 2]], edge_reward=torch.randn(3), edge_attr=torch.randn(3, 2))
+    return Batch.from_data_list([dag] * graphs)
+
+
+def handed_over(batch):
+    handover = Handover(pins=False)
+    return pickle.loads(pickle.dumps(handover(batch)))
 
 
 def test_it_arrives_as_it_left():
     batch = small_batch()
     odd = {"column": batch.edge_attr[:, 1], "scalar": torch.tensor(2.0), "empty": torch.zeros(4, 0)}
     batch._extra = (Snapshot(batch.to_dict()), batch.edge_reward.numpy(), odd)
-    arrived = pickle.loads(pickle.dumps(OpenedOnArrival(batch)))
+    arrived = handed_over(batch)
     snapshot, rewards, arrived_odd = arrived._extra
     torch.testing.assert_close(arrived_odd, odd)
     torch.testing.assert_close(arrived[1].edge_attr_exact, batch[1].edge_attr_exact)
@@ -29,15 +34,17 @@ def test_it_arrives_as_it_left():
 
 
 def test_a_change_to_one_tensor_is_none_to_the_others():
-    arrived = Parcel(small_batch()).open()
+    arrived = handed_over(small_batch())
     before = version(arrived.edge_index)
     arrived.edge_reward.neg_()
     assert version(arrived.edge_index) == before
 
 
-def test_only_what_will_move_is_pinned(monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda memory: torch.zeros_like(memory))
-    batch = small_batch()
-    arrived = Parcel(batch).pin_memory()
-    assert not arrived.edge_attr.any()
-    assert arrived.edge_attr_exact.equal(batch.edge_attr_exact)
+def test_a_block_is_reused_only_once_its_batch_has_been_taken_out():
+    handover = Handover(pins=True)
+    batches = [small_batch(graphs) for graphs in (2, 2, 2, 50)]
+    waiting = handover(batches[0])
+    arrived = [handover(batch).open() for batch in batches[1:]]
+    assert len(handover.received) == 1
+    for found, batch in zip([waiting.open(), *arrived], batches, strict=True):
+        assert found.edge_reward.equal(batch.edge_reward)
