@@ -39,7 +39,13 @@ class Timed(L.Callback):
     def __init__(self, watch: Stopwatch) -> None:
         self.watch = watch
 
+    def on_train_start(self, trainer: L.Trainer, model: Any) -> None:
+        self.score(trainer, model)
+
     def on_train_batch_end(self, trainer: L.Trainer, model: Any, *args: Any) -> None:
+        self.score(trainer, model)
+
+    def score(self, trainer: L.Trainer, model: Any) -> None:
         def logits(fields: torch.Tensor, step: int) -> torch.Tensor:
             no_rows = torch.zeros(len(fields), 1, 0)
             return model.policy.network(fields, torch.full((len(fields),), step), no_rows, no_rows)

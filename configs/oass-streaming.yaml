@@ -4,7 +4,6 @@ data:
 model:
   learning_rate: 0.01
   entropy: 0.15
-  schedule_options: {warm_up: 0.001}
 trainer:
   max_steps: 1800
   val_check_interval: 900

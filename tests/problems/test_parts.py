@@ -70,19 +70,6 @@ def test_with_visit_weighting_the_gradient_is_that_of_the_expected_reward(monkey
     torch.testing.assert_close(logits.grad, expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("progress", "ratio"), [(0.0, 1), (0.2, 1000)])
-def test_a_ruinous_node_counts_in_full_only_after_the_start(progress, ratio):
-    logits = torch.zeros(2, 2, requires_grad=True)
-
-    def scores(chosen):
-        return logits[chosen], torch.zeros(2)[chosen]
-
-    edges = (np.array([0, 0, 1, 1]), np.full(4, 2), np.array([0.0, -1.0, 0.0, -1000.0]))
-    layered = Layered(np.ones((2, 2), dtype=bool), *edges, 2, np.ones(2), np.zeros(2), True, scores)
-    layered_loss(layered, Rule(1.0, 1, False, False, 0.0), 1.0, 0.0, progress).backward()
-    torch.testing.assert_close(logits.grad[1], ratio * logits.grad[0])
-
-
 def test_the_forecast_finds_an_autoregression_and_its_noise():
     rng = np.random.default_rng(0)
     usual = rng.uniform(90, 110, 3000)

@@ -47,6 +47,20 @@ def test_training_finds_what_the_forecast_cannot(method, steps):
     assert scores["model"] < 0.45 < 0.7 < scores["replanning"]
 
 
+def test_a_policy_with_no_plan_starts_from_hindsight_and_only_once():
+    data = dagplan.ProblemDataModule(Servers(), loads(600), lookahead=0)
+    torch.manual_seed(0)
+    model = dagplan.OASS()
+    model.adapt(data)
+    scores = regrets(model, data)
+    assert scores["model"] < 0.5 * scores["constant"]
+    dagplan.check_view(model, data)
+
+    start = model.policy.network.head.weight.clone()
+    model.adapt(dagplan.ProblemDataModule(Servers(), loads(seed=1), lookahead=0))
+    assert model.policy.network.head.weight.equal(start)
+
+
 def test_no_default_depends_on_the_units():
     def step(self, state, action, row):
         after, reward = Servers.step(self, state, action, {"load": row["load"] / 1024})

@@ -66,7 +66,7 @@ def test_a_schedule_earns_what_a_plain_simulation_pays():
     traces = {name: write_trace(f"traces/{name}", len(name), 0.5 if "slow" in name else 20) for name in names}
     data = dagplan.TaskDataModule("streaming", path="traces")
     model = untrained(data)
-    model.policy.network.head.bias.data[2] = 1.0
+    model.policy.network.head.bias.data[2] = 1000.0
     schedule = trainer(1).predict(model, data)[0].to_pandas()
     assert schedule["graph"].unique().tolist() == names
     assert schedule["buffer"].max() > 59.5

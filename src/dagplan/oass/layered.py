@@ -15,8 +15,6 @@ from dagplan.policy.base import Policy
 
 LIGHTEST = 0.045  # A node of less weight is mostly left out of the backward pass, and otherwise has this weight.
 CHUNK_NODES = 4096  # are scored together. Larger arrays are handed back to the system, and paged in again each time.
-FIRST_PULL = 0.1  # the most that a node's gradient adds up to when a blind policy starts, in typical wrong turns
-PULL_DOUBLINGS = 150  # of that limit in a whole run, so that it is gone after about a tenth
 BARRIER = 0.3  # the weight of a blind policy's mean log probability, as a share of the entropy's
 
 
@@ -38,13 +36,15 @@ class LayeredPolicy(Policy):
     def layered(self, graphs: Packed, task: Any) -> Layered:
         raise NotImplementedError
 
+    def warm_start(self, task: Any) -> None:
+        """Set a new policy's weights from the task's training episodes."""
 
-def layered_loss(graph: Layered, rule: Rule, scale: float, penalty: float, progress: float = 1.0) -> Tensor:
+
+def layered_loss(graph: Layered, rule: Rule, scale: float, penalty: float) -> Tensor:
     """The loss of `oass_loss`, in units of `scale`, with each node weighted by the root of its visit probability.
 
     Most nodes are ones that no sensible policy reaches, so equal weights waste the network, while the probability
     itself never mends a state that the policy has learned to avoid. `rule.visit_weighting` does take the probability.
-    `progress` is the share of training that is done.
     """
     nodes = len(graph.mask)
     with torch.no_grad():
@@ -64,10 +64,6 @@ def layered_loss(graph: Layered, rule: Rule, scale: float, penalty: float, progr
     _, gradient[graph.mask] = loss_and_gradient(
         edge_index, np.array([0, nodes + 1]), reward, np.zeros(nodes + 1), logits, unweighted
     )
-    if graph.blind and not rule.visit_weighting:
-        # At first a few ruinous nodes would drown out all the others.
-        limit = FIRST_PULL * 2 ** (PULL_DOUBLINGS * progress)
-        gradient /= np.maximum(np.abs(gradient).sum(axis=1, keepdims=True, dtype=np.float64) / limit, 1)
     if graph.blind:
         # The entropy's gradient vanishes with an action's probability, so one that is harmful early would never return.
         gradient[graph.mask] += BARRIER * rule.entropy * (policy - 1 / np.diff(offsets)[graph.source])

@@ -13,6 +13,7 @@ from dagplan.core.packed import Packed
 from dagplan.core.recurrences import expectation, optimum, softmax
 from dagplan.core.registry import LAYERED_POLICIES
 from dagplan.core.spec import Spec
+from dagplan.data.base import DataModule
 from dagplan.graph.attributes import array
 from dagplan.graph.dag import DAG, to_packed
 from dagplan.oass.layered import LayeredPolicy, layered_loss
@@ -74,6 +75,12 @@ class OASS(Method):
         options = self.hparams
         return LAYERED_POLICIES[spec.world](spec, options["encoder"], options["width"], options["encoder_options"])
 
+    def adapt(self, data: DataModule) -> None:
+        new = self.spec is None
+        super().adapt(data)
+        if new and isinstance(self.policy, LayeredPolicy):
+            self.policy.warm_start(data.task)
+
     def loss(self, batch: DAG) -> Tensor:
         options = self.hparams
         graphs = self.policy.packed(batch)
@@ -83,7 +90,7 @@ class OASS(Method):
             log = options["extra_function"] == "log"
             rule = Rule(float(options["gamma"]), baseline, log, options["visit_weighting"], float(entropy))
             graph = self.policy.layered(graphs, self.data.task)
-            return layered_loss(graph, rule, self.policy.reward_scale, options["regression"], self.progress)
+            return layered_loss(graph, rule, self.policy.reward_scale, options["regression"])
 
         encoding = self.policy.encode(graphs)
         logits = self.policy.head(encoding)

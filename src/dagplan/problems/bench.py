@@ -18,7 +18,6 @@ from dagplan.problems.unrolling import hindsight
 
 OWN_NAMES = ("model", "optimum", "random", "constant", "replanning")
 KEPT_DECISIONS = 500_000
-LEARNED_SHARE = 0.75  # of a continuing problem's window: its end is not real
 
 
 class Rivals(NamedTuple):
@@ -52,7 +51,7 @@ class Bench:
     def pool(self) -> Pool:
         real = episodes_of(self.history, self.stretches["train"])
         if self.outline.continuing and not self.fitted.figures.counts_steps:
-            stride = max(1, int(LEARNED_SHARE * self.outline.steps))
+            stride = max(1, int(self.outline.learned_steps))
             real = self.history.measured(self.stretches["train"]).cut(self.outline.steps, stride)
         return Pool(self.history, real, self.fitted, self.lookahead)
 

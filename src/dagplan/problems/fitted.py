@@ -13,6 +13,7 @@ from dagplan.problems import players
 from dagplan.problems.episodes import Episodes, Seen
 from dagplan.problems.forecast import Forecast
 from dagplan.problems.history import History, Spans
+from dagplan.problems.imitation import Demonstrations
 from dagplan.problems.lattice import Lattice
 from dagplan.problems.lookahead import Lookahead, usual_values
 from dagplan.problems.outline import Outline
@@ -25,6 +26,7 @@ PROBED_EPISODES = 64  # are unrolled to see what states and rewards there are, o
 PROBED_DECISIONS = 3500
 SCALED_STATES = 10_000  # of theirs, from which the scaling is fitted
 FORECAST_CELLS = 6_000_000  # decisions times steps, on which the forecast is fitted
+CONSTANT_DECISIONS = 50_000  # that are run side by side, to find the best constant action
 WARM_UPS = 3  # windows through which a continuing process runs to find its usual states
 
 # The lookahead's work is counted in entries of `step`'s arrays, each of which takes some 15 ns.
@@ -99,8 +101,8 @@ def _arrays(record: Any) -> dict[str, np.ndarray]:
     return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
 
 
-def fit(history: History, training: Spans, lookahead: int | None) -> Fitted:
-    """From the training episodes. `lookahead` is the task's option."""
+def fit(history: History, training: Spans, lookahead: int | None) -> tuple[Fitted, Demonstrations | None]:
+    """From the training episodes. `lookahead` is the task's option. A policy with no plan gets demonstrations."""
     simulator = history.simulator
     outline = simulator.outline
     probe = _episodes(history, training.spaced(min(PROBED_EPISODES, max(PROBED_DECISIONS // outline.steps, 4))))
@@ -127,8 +129,11 @@ def fit(history: History, training: Spans, lookahead: int | None) -> Fitted:
         plans=False,
     )
     fitted = Fitted(outline, figures, history.seasons, Scaling.fit(states, np.concatenate(rows)), probe.start)
+    shown = None
+    if outline.clocked or lookahead == 0:
+        shown = Demonstrations.of(probe, graph, figures.reward_scale)
     if outline.clocked:
-        return fitted
+        return fitted, shown
 
     forecast = Forecast.fit(examples)
     work = np.clip(WORK // len(history.rows), LEAST_WORK, MOST_WORK)
@@ -151,7 +156,7 @@ def fit(history: History, training: Spans, lookahead: int | None) -> Fitted:
         longest = Lookahead(simulator, lattice, horizon, tail, forecast.scenarios)
         horizon = _sufficient_horizon(longest, probe, figures.reward_scale)
     figures = figures._replace(horizon=horizon, plans=lookahead != 0)
-    return replace(fitted, figures=figures, forecast=forecast, lattice=lattice, tail=tail)
+    return replace(fitted, figures=figures, forecast=forecast, lattice=lattice, tail=tail), shown
 
 
 def _sufficient_horizon(longest: Lookahead, probe: Episodes, reward_scale: float) -> int:
@@ -206,8 +211,12 @@ def _typical_wrong_turn(graph: Unrolled) -> float:
 
 
 def _best_constant(simulator: Simulator, episodes: Episodes) -> int:
+    actions = np.arange(len(simulator.actions))
+    together = max(1, CONSTANT_DECISIONS // (len(episodes) * episodes.longest))
     totals = []
-    for action in range(len(simulator.actions)):
-        player = players.constant(simulator.outline, np.full(len(episodes), action))
-        totals.append(run(simulator, episodes, player).total.sum())
+    for first in range(0, len(actions), together):
+        tried = actions[first : first + together]
+        copies = episodes.take(np.tile(np.arange(len(episodes)), len(tried)))
+        runs = run(simulator, copies, players.constant(simulator.outline, tried.repeat(len(episodes))))
+        totals.extend(runs.total.reshape(len(tried), -1).sum(axis=1))
     return int(np.argmax(totals))

@@ -15,6 +15,7 @@ from dagplan.problems.problem import Problem
 
 MOST_ACTIONS = 256
 MOST_STEPS = 10_000
+LEARNED_SHARE = 0.75  # of a continuing problem's window: its end is not real
 SCHEDULE_COLUMNS = ("graph", "step", "row", "time", "action", "reward")
 
 
@@ -68,6 +69,11 @@ class Outline:
     def uncertain(self) -> tuple[str, ...]:
         """The columns that have to be forecast. They come first."""
         return self.hidden + self.past + self.current
+
+    @property
+    def learned_steps(self) -> float:
+        """The steps of a training episode that come before this one are learned from."""
+        return LEARNED_SHARE * self.steps if self.continuing else self.steps
 
     @property
     def sees_its_row(self) -> bool:

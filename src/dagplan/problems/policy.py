@@ -18,9 +18,9 @@ from dagplan.oass.layered import Layered, LayeredPolicy
 from dagplan.policy.base import Policy
 from dagplan.policy.replay import replay
 from dagplan.problems import live
-from dagplan.problems.bench import LEARNED_SHARE
 from dagplan.problems.episodes import Episodes, Seen
 from dagplan.problems.fitted import Fitted
+from dagplan.problems.imitation import imitate
 from dagplan.problems.lookahead import Lookahead, Outlook
 from dagplan.problems.network import ActionNetwork, Reader
 from dagplan.problems.onnx import write_onnx
@@ -134,6 +134,10 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
     def starts_blind(self) -> bool:
         return not self.fitted.figures.plans
 
+    def warm_start(self, task: Any) -> None:
+        if self.starts_blind:
+            imitate(self.network, task.demonstrations, self.tensor)
+
     def encoders(self) -> list[nn.Module]:
         return [self.network.encoder, self.network.hidden]
 
@@ -225,9 +229,7 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
         reward = graph.reward
         if outlook is not None:
             reward = reward + _lost_in_merging(bench.lookahead, outlook, episodes, graph, decision)
-        counted = np.ones(len(decision), dtype=bool)
-        if bench.outline.continuing:
-            counted = graph.step < LEARNED_SHARE * bench.outline.steps
+        counted = graph.step < bench.outline.learned_steps
         # Any number from 0 to 1 will do that depends on the node alone and not on its batch.
         place = np.arange(len(decision)) - np.searchsorted(decision, decision)
         lots = (numbers[graph.episode] * np.sqrt(2) + graph.step * np.sqrt(3) + place * np.sqrt(5)) % 1

@@ -20,6 +20,7 @@ from dagplan.evaluation.report import Results
 from dagplan.problems.bench import Bench, best_of, episodes_of
 from dagplan.problems.fitted import Fitted, fit
 from dagplan.problems.history import History, Series, Spans, stretches
+from dagplan.problems.imitation import Demonstrations
 from dagplan.problems.problem import Problem
 from dagplan.problems.records import Record
 from dagplan.problems.running import run
@@ -142,14 +143,20 @@ class ProblemTask(SeriesFiles, BaseTask):
         else:
             parts = [self.series[s].rows(outline)[first : first + n] for s, first, n in zip(*training, strict=True)]
             seasons = find_seasons(outline, parts)
-        history = History(self.simulator, self.series, seasons)
+        history = self._history(seasons)
         episodes = episodes_of(history, history.located(training))
         if not len(episodes.first):
             raise InputError(
                 f"The train split has no episode: it needs {outline.steps:,} rows in a row with no empty cell, "
                 f"and has {training.length.sum():,} rows in all. {self._split_note()}"
             )
-        return fit(history, episodes, lookahead)
+        fitted, vars(self)["_demonstrations"] = fit(history, episodes, lookahead)
+        return fitted
+
+    @property
+    def demonstrations(self) -> Demonstrations:
+        """For a policy with no plan, from the latest fit."""
+        return vars(self)["_demonstrations"]
 
     def bench(self, spec: Spec) -> Bench:
         """This task's data, with what was fitted for that model."""
@@ -160,11 +167,18 @@ class ProblemTask(SeriesFiles, BaseTask):
         if key not in self._benches:
             fitted = Fitted.from_memory(memory)
             self.simulator.outline.check_fits(fitted.outline)
-            history = History(self.simulator, self.series, fitted.seasons)
+            history = self._history(fitted.seasons)
             located = {name: history.located(spans) for name, spans in self._stretches.items()}
             self._benches.clear()
             self._benches[key] = Bench(history, located, fitted)
         return self._benches[key]
+
+    def _history(self, seasons: np.ndarray) -> History:
+        kept = vars(self).get("_kept_history")
+        if kept is None or not np.array_equal(kept.seasons, seasons):
+            kept = History(self.simulator, self.series, seasons)
+            vars(self)["_kept_history"] = kept
+        return kept
 
     @cached_property
     def _benches(self) -> dict[int, Bench]:
