@@ -70,6 +70,18 @@ def test_with_visit_weighting_the_gradient_is_that_of_the_expected_reward(monkey
     torch.testing.assert_close(logits.grad, expected, atol=1e-4, rtol=1e-4)
 
 
+def test_each_decision_sees_its_own_rows_and_none_past_the_episode():
+    rows = np.arange(60.0)
+    _, episodes = episodes_of(Servers(), {"load": -rows, "usual": rows}, 3)
+    seen = episodes.seen(2, 5)
+    for decision, (step, episode) in enumerate(np.ndindex(3, 3)):
+        row = 6 * episode + 2 + step
+        np.testing.assert_array_equal(seen.recent[decision, -2:], [[1 - row, row - 1], [np.nan, row]])
+        np.testing.assert_array_equal(
+            seen.ahead[decision, :, 0], [*range(row, 6 * episode + 6), *[np.nan] * (2 + step)]
+        )
+
+
 def test_the_forecast_finds_an_autoregression_and_its_noise():
     rng = np.random.default_rng(0)
     usual = rng.uniform(90, 110, 3000)

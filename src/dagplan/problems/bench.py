@@ -76,7 +76,7 @@ class Bench:
             if self.lookahead is None or not self.outline.uncertain:
                 raise InputError(f"The forecaster {name!r} has no use: this problem has no rows to forecast.")
             scenarios = partial(players.users_scenarios, self.outline, name, forecaster)
-            found[name] = replace(self.lookahead, scenarios=scenarios, _remembered={})
+            found[name] = replace(self.lookahead, scenarios=scenarios, reads_to_the_end=True, _remembered={})
         return found | {name: players.by_rule(self.outline, name, rule) for name, rule in rules.items()}
 
     def rivals(self, spans: Spans) -> Rivals:

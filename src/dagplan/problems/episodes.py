@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import DTypeLike
 
 from dagplan.problems.outline import Outline
 from dagplan.problems.simulator import State, take
@@ -28,8 +29,13 @@ class Seen(NamedTuple):
     """
 
     recent: np.ndarray  # [D, window, past + current + known] oldest first, ending with the decision's own row
-    ahead: np.ndarray  # [D, steps, known] beginning with that row
+    ahead: np.ndarray  # [D, steps, known] beginning with that row; it may be read-only
     step: np.ndarray  # [D] decisions made so far in the episode; 0 in a continuing problem
+
+    def inputs(self, decisions: np.ndarray | slice = slice(None)) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`step`, `recent` and `ahead` in float32, as the networks take them."""
+        step = self.step[decisions].astype(np.float32)
+        return step, by_column(self.recent[decisions], np.float32), by_column(self.ahead[decisions], np.float32)
 
 
 class Foresight(NamedTuple):
@@ -91,25 +97,33 @@ class Episodes:
         Policies, forecasters and rules get the series from here alone.
         """
         outline = self.outline
-        step = np.arange(begin, end).repeat(len(self))
         recent = _windows(self.rows[:, begin : end + self.first, len(outline.hidden) :], self.first + 1)
+        recent = by_column(recent, recent.dtype)
         recent[:, -1, : len(outline.past)] = np.nan
-        later = self.rows[:, self.first + begin : self.first + end + outline.steps - 1]
-        ahead = _windows(later[:, :, len(outline.uncertain) :], outline.steps)
+        step = np.arange(begin, end).repeat(len(self))
+        if outline.continuing:
+            step = np.zeros_like(step)
+        return Seen(recent, self._ahead(begin, end), step)
+
+    def _ahead(self, begin: int, end: int) -> np.ndarray:
+        steps = self.outline.steps
         if self.foresight is not None:
             known, place = self.foresight
-            ahead = known[place[:, begin:end].T.reshape(-1, 1) + np.arange(outline.steps)]
-        if outline.continuing:
-            return Seen(recent, ahead, np.zeros_like(step))
-        ahead[step[:, None] + np.arange(outline.steps) >= outline.steps] = np.nan
-        return Seen(recent, ahead, step)
+            return known[place[:, begin:end].T.reshape(-1, 1) + np.arange(steps)]
+        later = self.rows[:, self.first + begin : self.first + end + steps - 1, len(self.outline.uncertain) :].copy()
+        if not self.outline.continuing:
+            later[:, steps - begin :] = np.nan
+        return _windows(later, steps)
+
+
+def by_column(windows: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    """A copy of [D, size, C] in which each column's run is contiguous. Arithmetic along a short last axis is slow."""
+    return windows.transpose(0, 2, 1).astype(dtype, order="C").transpose(0, 2, 1)
 
 
 def _windows(rows: np.ndarray, size: int) -> np.ndarray:
-    """[T * E, size, C] copies of every run of `size` rows in [E, T + size - 1, C].
-
-    Each column's run is contiguous, since arithmetic along a last axis of two or three columns is slow.
-    """
-    columns = np.ascontiguousarray(rows.transpose(0, 2, 1))
-    windows = sliding_window_view(columns, size, axis=2).transpose(2, 0, 1, 3).copy()
-    return windows.reshape(windows.shape[0] * windows.shape[1], rows.shape[2], size).transpose(0, 2, 1)
+    """[T * E, size, C] every run of `size` rows in [E, T + size - 1, C]. They share memory, and are read-only."""
+    episodes, length, columns = rows.shape
+    by_step = rows.transpose(2, 1, 0).reshape(columns, length * episodes)
+    spans = sliding_window_view(by_step, (size - 1) * episodes + 1, axis=1)
+    return spans[:, :, ::episodes].transpose(1, 2, 0)

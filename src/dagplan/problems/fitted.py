@@ -213,7 +213,7 @@ def _typical_wrong_turn(graph: Unrolled) -> float:
 def _best_constant(simulator: Simulator, episodes: Episodes) -> int:
     actions = np.arange(len(simulator.actions))
     together = max(1, CONSTANT_DECISIONS // (len(episodes) * episodes.longest))
-    totals = []
+    totals: list[float] = []
     for first in range(0, len(actions), together):
         tried = actions[first : first + together]
         copies = episodes.take(np.tile(np.arange(len(episodes)), len(tried)))

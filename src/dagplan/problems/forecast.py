@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dagplan.problems.episodes import Episodes, Seen
+from dagplan.problems.episodes import Episodes, Seen, by_column
 from dagplan.problems.outline import Outline
 from dagplan.problems.pooling import pooled, pooling
 from dagplan.problems.regression import huber_ridge, quantise
@@ -121,7 +121,7 @@ class Forecast:
         # A known column says how unusual a reading was, so where the reading is missing it would mislead.
         readings = len(outline.past) + len(outline.current)
         recent[:, :-1, readings:][np.isnan(recent[:, :-1, :readings]).any(axis=2)] = np.nan
-        known = self.tame(seen.ahead[:, :horizon], len(outline.uncertain))
+        known = self.tame(by_column(seen.ahead[:, :horizon], np.float64), len(outline.uncertain))
         # A known column that runs out, at the end of a file, is taken to stay as it was.
         for row in range(1, horizon):
             np.copyto(known[:, row], known[:, row - 1], where=np.isnan(known[:, row]))
@@ -156,6 +156,7 @@ class Forecast:
         truth = self.tame(episodes.rows[:, episodes.first :, : len(outline.uncertain)])
         inputs = self._inputs(seen, outline.steps)
         seen.recent[:, :, len(outline.columns) - len(outline.hidden) :] = np.nan
+        seen = seen._replace(ahead=by_column(seen.ahead, np.float64))
         seen.ahead[:, :, len(outline.known) :] = np.nan
         plain = _regress(self._inputs(seen, outline.steps), truth, np.ones_like(inputs.seasoned))
         seasonal = plain

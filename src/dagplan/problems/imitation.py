@@ -62,8 +62,7 @@ def imitate(network: nn.Module, shown: Demonstrations, tensor: Callable[[np.ndar
     optimizer = torch.optim.Adam(trained, betas=BETAS, fused=True)
     for step in range(STEPS):
         nodes = slice(step * BATCH, (step + 1) * BATCH)
-        decision = shown.decision[nodes]
-        inputs = (shown.state[nodes], seen.step[decision], seen.recent[decision], seen.ahead[decision])
+        inputs = (shown.state[nodes], *seen.inputs(shown.decision[nodes]))
         logits = network(*map(tensor, inputs))
         _loss(logits, tensor(shown.mask[nodes]), tensor(shown.shortfall[nodes])).backward()
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - step / STEPS))

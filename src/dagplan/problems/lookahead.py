@@ -41,10 +41,13 @@ class Lookahead:
     horizon: int  # rows that are forecast, the decision's own included
     tail: np.ndarray  # [steps + 1, G] what the points are usually worth before each step, for the horizon's end
     scenarios: Callable[[Seen, int], Scenarios]
+    reads_to_the_end: bool = False  # whether `scenarios` may read the known columns beyond the horizon
     _remembered: dict[bytes, Outlook] = field(default_factory=dict)
 
     def recall(self, seen: Seen) -> Outlook:
         """`outlook`, kept by the view's contents: the model, `replanning` and every validation ask for the same."""
+        if not self.reads_to_the_end:
+            seen = seen._replace(ahead=seen.ahead[:, : self.horizon])
         key = b"".join(hashlib.sha1(part.ravel("K").data, usedforsecurity=False).digest() for part in seen)
         if key in self._remembered:
             return self._remembered[key]

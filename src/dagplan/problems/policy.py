@@ -33,6 +33,7 @@ from dagplan.problems.unrolling import Unrolled, unroll
 NO_DAGS = "This model decides a Problem, so it plans on no DAG. Give it a ProblemDataModule, or --data.task."
 WORST_PLAN = -250.0  # typical wrong turns: the lookahead's values are cut off here, so that they stay finite
 FEW_STATES = 8
+CONTEXT_CELLS = 250_000  # values of the series that a network reads at one time, so that they stay in the cache
 PRIOR_DECISIONS = 140.0  # With this many to learn from, a correction of one logit costs one typical wrong turn.
 
 
@@ -78,7 +79,9 @@ class ProblemPolicy(Policy):
         return self.tensor(stacked(state, self.fitted.outline.fields, count))
 
     def context(self, reader: Reader, seen: Seen) -> Tensor:
-        return reader.context(self.tensor(seen.step), self.tensor(seen.recent), self.tensor(seen.ahead))
+        together = max(1, CONTEXT_CELLS // max(seen.recent[0].size + seen.ahead[0].size, 1))
+        parts = [slice(first, first + together) for first in range(0, len(seen.step), together)]
+        return torch.cat([reader.context(*map(self.tensor, seen.inputs(part))) for part in parts])
 
     def next_edge(self, *args: Any, **options: Any) -> NoReturn:
         raise InputError("This model decides a Problem. See its method `next_action`.")
@@ -155,13 +158,12 @@ class NetworkPolicy(ProblemPolicy, LayeredPolicy):
         lookahead = self.fitted.lookahead(simulator) if self.fitted.figures.plans else None
         network = self.network
         if lookahead is None and network.head.weight.is_cpu:
-            inputs = [each.astype(np.float32) for each in (values, seen.step, seen.recent, seen.ahead)]
-            return replay(_logits, network, *inputs), None
+            return replay(_logits, network, values.astype(np.float32), *seen.inputs()), None
         outlook = None if lookahead is None else lookahead.outlook(seen)
         only = np.zeros(1, dtype=np.int64)
         with torch.inference_mode():
             plan = self._plan(lookahead, outlook, state, mask, only)
-            scores = array(network(*map(self.tensor, (values, seen.step, seen.recent, seen.ahead)), plan))
+            scores = array(network(*map(self.tensor, (values, *seen.inputs())), plan))
         if lookahead is None or outlook is None:
             return scores, None
         return scores, lookahead.action_values(outlook, state, mask, only)

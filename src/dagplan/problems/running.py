@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dagplan.core.errors import InputError
-from dagplan.problems.episodes import Episodes, Seen
+from dagplan.problems.episodes import LONGEST_WINDOW, Episodes, Seen
 from dagplan.problems.simulator import Simulator, State, take
 
 BLOCK_CELLS = 1_000_000  # values of the series that are laid out as windows at one time
@@ -46,7 +46,8 @@ class Runs(NamedTuple):
 
 def block_steps(episodes: Episodes) -> int:
     """How many steps' views to lay out together."""
-    cells = len(episodes) * (episodes.first + episodes.outline.steps) * max(episodes.rows.shape[2], 1)
+    rows = episodes.first + min(episodes.outline.steps, LONGEST_WINDOW)  # Those further ahead are seldom copied.
+    cells = len(episodes) * rows * max(episodes.rows.shape[2], 1)
     return max(1, BLOCK_CELLS // cells)
 
 
