@@ -4,14 +4,15 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import harness
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import tenfold
+from pyarrow import csv
 
 import dagplan
 
-START = pd.Timestamp("2025-03-03")
+START = pd.Timestamp("2025-03-03").as_unit("s")
 DAYS = 10
 
 
@@ -45,27 +46,22 @@ def town(links: int, readings: int, trips: int) -> dict[str, pd.DataFrame]:
     }
 
 
-def jobs(scratch: str, links: int = 2000, readings: int = 300_000, trips: int = 300) -> tenfold.Jobs:
+def jobs(scratch: str, links: int = 2000, readings: int = 300_000, trips: int = 100) -> tenfold.Jobs:
     folder = Path(tempfile.mkdtemp(dir=scratch))
     frames = town(links, readings, trips)
     for name, frame in frames.items():
-        frame.to_csv(folder / f"{name}.csv", index=False)
+        csv.write_csv(pa.table(frame), folder / f"{name}.csv")
     options = (f"--data.path={folder}", f"--data.cache_dir={scratch}")
     return tenfold.stages("oass-network", options, partial(dagplan.TaskDataModule, "network", path=frames))
 
 
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        shapes = {
-            "links": (10_000, lambda links: jobs(scratch, links=links, readings=10 * links)),
-            "readings": (200_000, lambda readings: jobs(scratch, readings=readings)),
-            "trips": (300, lambda trips: jobs(scratch, readings=100_000, trips=trips)),
-        }
-        print(tenfold.table(shapes, options.rounds))
+def shapes(scratch: str) -> dict[str, tenfold.Shape]:
+    return {
+        "links": (40_000, lambda links: jobs(scratch, links=links, readings=5 * links)),
+        "readings": (1_000_000, lambda readings: jobs(scratch, readings=readings)),
+        "trips": (1200, lambda trips: jobs(scratch, readings=50_000, trips=trips)),
+    }
 
 
 if __name__ == "__main__":
-    main()
+    tenfold.main(__doc__, shapes)

@@ -4,7 +4,6 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-import harness
 import numpy as np
 import pandas as pd
 import tenfold
@@ -71,19 +70,14 @@ def jobs(scratch: str, base: type[dagplan.Problem], rows: int, **attributes: int
     return tenfold.stages("oass", options, partial(dagplan.ProblemDataModule, problem, frame), decide)
 
 
-def main() -> None:
-    parser = harness.parser(__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        shapes = {
-            "steps": (48, lambda steps: jobs(scratch, Depot, EPISODES * steps, steps=steps)),
-            "states": (12, lambda states: jobs(scratch, Depot, EPISODES * 24, capacity=states)),
-            "rows, in episodes": (1200, partial(jobs, scratch, Depot)),
-            "rows, with no reset": (240, partial(jobs, scratch, Tank)),
-        }
-        print(tenfold.table(shapes, options.rounds))
+def shapes(scratch: str) -> dict[str, tenfold.Shape]:
+    return {
+        "steps": (100, lambda steps: jobs(scratch, Depot, EPISODES * steps, steps=steps)),
+        "states": (24, lambda states: jobs(scratch, Depot, 4800, capacity=states)),
+        "rows, in episodes": (6000, partial(jobs, scratch, Depot)),
+        "rows, with no reset": (480, partial(jobs, scratch, Tank)),
+    }
 
 
 if __name__ == "__main__":
-    main()
+    tenfold.main(__doc__, shapes)

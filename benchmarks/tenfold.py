@@ -13,7 +13,7 @@ import lightning as L
 import dagplan
 
 FACTOR = 10
-TRAINING_STEPS = 10
+TRAINING_STEPS = 5
 
 Jobs = dict[str, Callable[[], object]]  # by title, in the order in which they must run
 Shape = tuple[int, Callable[[int], Jobs]]  # the smaller size, and what makes an input of any size
@@ -58,18 +58,33 @@ def cpu_seconds(job: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
+def compared(small: Callable[[], object], large: Callable[[], object], rounds: int) -> str:
+    times = harness.paired({"small": partial(cpu_seconds, small), "large": partial(cpu_seconds, large)}, rounds)
+    return f"{times.median_ratio('large', 'small'):.1f} ({times.median('large'):.1f} s)"
+
+
 def table(shapes: Mapping[str, Shape], rounds: int) -> str:
+    """How many times as long each job takes on the larger input, and its CPU time there."""
     fitting.silence()
     rows = []
     for what, (size, jobs_at) in shapes.items():
         small = jobs_at(size)
         large = jobs_at(FACTOR * size)
-        if not rows:
-            for job in small.values():  # The first run of each imports what it needs and loads its kernels.
-                job()
-        for title in small:
-            sides = {"small": partial(cpu_seconds, small[title]), "large": partial(cpu_seconds, large[title])}
-            times = harness.paired(sides, rounds)
-            seconds = [f"{times.median(side):.2f}" for side in sides]
-            rows.append([f"{size:,} to {FACTOR * size:,} {what}", title, *seconds, times.ratio("large", "small")])
-    return harness.table(["Size", "Job", "Small, CPU s", "Large, CPU s", "Ratio"], rows)
+        for job in small.values():  # The first run of each imports what it needs and loads its kernels.
+            job()
+        cells = [compared(small[title], large[title], rounds) for title in small]
+        rows.append([f"{size:,} to {FACTOR * size:,} {what}", *cells])
+    return harness.table(["Size", *small], rows)
+
+
+def main(description: str | None, shapes_in: Callable[[str], Mapping[str, Shape]]) -> None:
+    """`shapes_in` gets a folder for its files."""
+    parser = harness.parser(description)
+    parser.add_argument("--rounds", type=int, default=1, help="of which the median is taken")
+    parser.add_argument("--only", default="", help="measure the sizes whose names hold this word")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        shapes = {what: shape for what, shape in shapes_in(scratch).items() if options.only in what}
+        if not shapes:
+            parser.error(f"No size has {options.only!r} in its name.")
+        print(table(shapes, options.rounds))
