@@ -12,6 +12,7 @@ from dagplan.sweeps.levels import Levels
 
 WARP = 32  # threads
 MOST_WARPS = 8  # in a block
+LOSS_WARPS = 4  # at least, since most of the loss is not bound to a level
 FEW_EDGES = 4  # of a node, in a tile
 FEW_NODES = 8  # of a level, in a tile
 SCRATCH_PLACES = 2**23  # for re-planning, of 40 bytes each. If not all nodes fit, a thread takes several in turn.
@@ -130,7 +131,10 @@ def _tile(levels: Levels) -> dict[str, int]:
 
 
 def _loss_tile(levels: Levels) -> dict[str, int]:
-    return _tile(levels) | {"RUN": WARP, "num_warps": 4}
+    """A run has an edge for each thread. With more, the kernel runs out of registers."""
+    tile = _tile(levels)
+    warps = max(tile["num_warps"], LOSS_WARPS)
+    return tile | {"RUN": warps * WARP // tile["EDGES"], "num_warps": warps}
 
 
 def run(kernel: Any, grid: tuple[int, ...], shape: Any, *arguments: Any, **options: int) -> None:
