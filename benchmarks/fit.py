@@ -26,7 +26,7 @@ from dagplan.cli import main
 assert main(sys.argv[1:]) == 0
 print(time.perf_counter() - start)
 """
-SHORT = ("--trainer.max_steps=400", "--model.learning_rate=0.015")
+SHORT = ("--trainer.max_steps=300", "--model.learning_rate=0.02")
 LONG = ("--trainer.max_steps=1000", "--model.learning_rate=0.005")
 
 
@@ -65,7 +65,7 @@ def main() -> None:
     sides = {
         "0.1.0": (release, ()),
         "dagplan": (today, ()),
-        "0.1.0 with today's 400 steps": (release, SHORT),
+        "0.1.0 with today's 300 steps": (release, SHORT),
         "dagplan with 0.1.0's 1,000 steps": (today, LONG),
     }
     regrets: dict[str, list[float]] = defaultdict(list)

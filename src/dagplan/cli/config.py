@@ -21,7 +21,7 @@ from dagplan.training.method import Method, method_class
 
 FINE_TUNING = ("freeze_encoder", "refit_scaling")
 # A new model's defaults, where they differ, by (method, task). On tables OASS starts from a fitted plan.
-NEW_MODELS = {("oass", "tables"): {"trainer.max_steps": 400, "model.learning_rate": 0.015}}
+NEW_MODELS = {("oass", "tables"): {"trainer.max_steps": 300, "model.learning_rate": 0.02}}
 _OF_THIS_COMMAND = ("run_dir", "ckpt_path", "out", "top", "print_config")
 
 
