@@ -26,7 +26,7 @@ import dagplan
 from dagplan.cli.stated import config_path
 
 GOALS = (PUBLISHED, 0.95, 0.975)
-TIMES = (0.5, 1, 2, 5, 10, 30, 100)
+TIMES = (0.5, 0.75, 1, 2, 5, 10, 20, 40, 100)
 QUICKEST = Settings(128, 2048, 3, 0.01, 0.97, 0.8, 0.02, 64, True, -5.0, 10.0)
 BEST = Settings(64, 512, 3, 0.003, 0.97, 0.95, 0.02, 64, False, -100.0, 10.0)
 QUICK_SECONDS = 10.0  # for which the quickest settings are run
@@ -101,18 +101,20 @@ def median_and_range(values: list[float], style: str) -> str:
 def goals_table(curves: Curves) -> str:
     rows = []
     for side, runs in curves.items():
-        times = [median_and_range([time_to(goal, curve) for curve in runs], ".1f") for goal in GOALS]
+        times = [median_and_range([time_to(goal, curve) for curve in runs], ".2f") for goal in GOALS]
         final = median_and_range([curve[-1].score for curve in runs], ".3f")
         rows.append([side, *times, final, f"{statistics.median(curve[-1].seconds for curve in runs):.0f}"])
     return harness.table(["Learner", *(f"CPU s to {goal}" for goal in GOALS), "Last score", "after, CPU s"], rows)
 
 
 def curves_table(curves: Curves) -> str:
+    longest = max(curve[-1].seconds for runs in curves.values() for curve in runs)
+    times = [seconds for seconds in TIMES if seconds <= longest]
     rows = []
     for side, runs in curves.items():
-        medians = [np.median([score_at(seconds, curve) for curve in runs]) for seconds in TIMES]
+        medians = [np.median([score_at(seconds, curve) for curve in runs]) for seconds in times]
         rows.append([side, *("" if np.isnan(score) else f"{score:.3f}" for score in medians)])
-    return harness.table(["Score after, CPU s", *map(str, TIMES)], rows)
+    return harness.table(["Score after, CPU s", *map(str, times)], rows)
 
 
 def draw(curves: Curves, path: Path) -> None:
