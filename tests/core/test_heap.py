@@ -19,7 +19,7 @@ def faults_of_a_second_block():
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 def test_a_large_block_is_reused():
-    heap.keep_freed_memory(heap.LARGE_EDGES + 1)
+    heap.make_room_for_batch(heap.LARGE_EDGES + 1)
     try:
         assert faults_of_a_second_block() < 20
     finally:

@@ -2,9 +2,13 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from dagplan.cli.simple import SimpleParser
 from dagplan.core.errors import InputError
+from dagplan.core.heap import keep_freed_memory
+
+LARGE_BYTES = 32 << 20
 
 
 def solve(args: Sequence[str]) -> None:
@@ -26,6 +30,7 @@ def solve(args: Sequence[str]) -> None:
     where = _mapping("--where", options.where, "{city: Leeds}")
     common = (options.path, options.out, columns, options.cache_dir)
     if not is_network(options.path):
+        _reuse_memory(Path(options.path))
         solved = solve_file(*common, encoding=options.encoding, where=where, top=options.top)
     elif where or options.top is not None:
         raise InputError("--top and --where apply to tables of graphs, and this folder holds a road network.")
@@ -36,6 +41,15 @@ def solve(args: Sequence[str]) -> None:
     graphs = "1 graph: best" if solved.graphs == 1 else f"{solved.graphs:,} graphs: mean best"
     result = f"{graphs} {solved.sense} {solved.optimum:.10g}"
     print(*solved.notes, result, sep="\n", file=sys.stdout if options.out else sys.stderr)
+
+
+def _reuse_memory(file: Path) -> None:
+    """Page faults would be a sixth of a large file's time."""
+    import pyarrow as pa
+
+    if file.is_file() and file.stat().st_size > LARGE_BYTES:
+        pa.set_memory_pool(pa.system_memory_pool())
+        keep_freed_memory(4 * file.stat().st_size)
 
 
 def _mapping(option: str, text: str | None, example: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Reusing the memory of a large graph's activations.
+"""Reusing the memory of a large job.
 
 glibc hands every block of over 32 MB back to the system as it is freed, and each page of the next one then faults. On
 a graph of a million edges that takes twice as long as the arithmetic. Other C libraries are left as they are.
@@ -19,14 +19,20 @@ M_MMAP_MAX = -4
 _keeping = False
 
 
-def keep_freed_memory(edges: int) -> None:
-    """From now until `release_freed_memory`, if a batch of this many edges is about to go through a network."""
+def make_room_for_batch(edges: int) -> None:
+    """Before it goes through a network."""
+    if edges > LARGE_EDGES:
+        keep_freed_memory(edges * EDGE_BYTES)
+
+
+def keep_freed_memory(expected_bytes: int) -> None:
+    """From now until `release_freed_memory`."""
     global _keeping
-    if edges > LARGE_EDGES and not _keeping and platform.libc_ver()[0] == "glibc":
+    if not _keeping and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, -1)
-        _use_huge_pages(libc, edges * EDGE_BYTES)
+        _use_huge_pages(libc, expected_bytes)
         _keeping = True
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dagplan.core.recurrences import Topology
+from dagplan.core.jit import kernel
+from dagplan.core.recurrences import Topology, edge_range
 from dagplan.core.schema import Schema
 
 FEATURE_TYPE = np.float64  # float32 would round Unix seconds to two minutes, before they could be centred.
@@ -155,11 +156,20 @@ def pointers(counts: Sequence[int] | np.ndarray) -> np.ndarray:
 
 def shifted(values: np.ndarray, ptr: np.ndarray, by: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """int64: each run `values[ptr[g]:ptr[g + 1]]`, plus `by[g]`."""
-    sizes = ptr[1:] - ptr[:-1]
-    if len(sizes) == 1:  # One large graph is spared an array.
-        return np.add(values, by[:1], out=out)
-    shift = by[: len(sizes)].repeat(sizes)
-    return np.add(values, shift, out=shift if out is None else out)
+    if out is None:
+        out = np.empty(len(values), dtype=np.int64)
+    _shift(np.asarray(values), np.array(ptr), np.array(by), out)
+    return out
+
+
+@kernel
+def _shift(values: np.ndarray, ptr: np.ndarray, by: np.ndarray, out: np.ndarray) -> None:
+    if ptr[-1] != len(values):
+        raise ValueError("The runs do not cover the values.")
+    for run in range(len(ptr) - 1):
+        shift = by[run]
+        for at in edge_range(ptr[run], ptr[run + 1]):
+            out[at] = values[at] + shift
 
 
 def spans(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

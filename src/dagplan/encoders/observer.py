@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dagplan.core.conform import conform
-from dagplan.core.heap import keep_freed_memory
+from dagplan.core.heap import make_room_for_batch
 from dagplan.core.jit import kernel
 from dagplan.core.packed import Packed
 from dagplan.core.recurrences import optimum
@@ -221,7 +221,7 @@ class Observer(nn.Module):
 
     def forward(self, graphs: Packed) -> Observation:
         """Scaling and filling gaps are done on the CPU. The result is on the model's device."""
-        keep_freed_memory(len(graphs.target))
+        make_room_for_batch(len(graphs.target))
         seen = self._on_cpu(conform(graphs, self.schema))
         if self.reward_scale.is_cpu:
             return seen

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from dagplan.core.jit import fused_part, kernel
-from dagplan.core.packed import pointers
 from dagplan.tables.text import null_if_empty, text_array, trimmed
 from dagplan.tables.words import PADDING, WORD, digits_at, put_word, text_size_at, word_at
 
@@ -87,15 +86,14 @@ class PlainReader:
     def _converted(self, column: int, values: np.ndarray) -> pa.Array:
         """A copy of a row of the scratch space."""
         if self._kinds[column] == DECIMAL:
-            return pa.concat_arrays([pa.array(values.view(np.float64))])
+            return pa.array(values.view(np.float64).copy())
         if self._first and values.max() >= _NARROW_BELOW:
             self._wide.add(column)
         if column in self._wide:
-            return pa.concat_arrays([pa.array(values)])
-        try:
-            return pa.array(values).cast(pa.int32())
-        except pa.ArrowInvalid:
-            raise NotPlain from None
+            return pa.array(values.copy())
+        if values.max() > np.iinfo(np.int32).max:
+            raise NotPlain
+        return pa.array(values.astype(np.int32))
 
     def _as_numbers(self, column: int, cells: pa.Array) -> pa.Array:
         """Arrow converts those with many digits or an exponent."""
@@ -140,7 +138,7 @@ def blocks(stream: pa.NativeFile, size: int) -> Iterator[np.ndarray]:
 
 
 def _texts(block: np.ndarray, places: np.ndarray, sizes: np.ndarray) -> pa.Array:
-    offsets = pointers(sizes)
+    offsets = _offsets(sizes)
     cells = text_array(offsets, _gather(block, places, offsets))
     if not sizes.all():
         cells = null_if_empty(cells)
@@ -152,6 +150,17 @@ def _check_utf8(block: np.ndarray) -> None:
         str(block.data, "utf-8")
     except UnicodeError:
         raise NotPlain from None
+
+
+@kernel
+def _offsets(sizes: np.ndarray) -> np.ndarray:
+    """numpy's running sum is slow where it must widen the type."""
+    offsets = np.zeros(len(sizes) + 1, dtype=np.int64)
+    total = 0
+    for row in range(len(sizes)):
+        total += sizes[row]
+        offsets[row + 1] = total
+    return offsets
 
 
 @kernel
