@@ -57,6 +57,7 @@ def main() -> None:
     parser = harness.parser(__doc__)
     parser.add_argument("--days", type=int, default=11, help="of half-hourly readings; 11 give 50 million")
     args = parser.parse_args()
+    fitting.silence()
     rows = []
     runs = tempfile.TemporaryDirectory()
     model = Path(runs.name, "run/best.ckpt")  # trained on the first city, and new to the others
