@@ -163,10 +163,11 @@ def test_a_url_is_not_fetched():
 
 
 @pytest.mark.parametrize("kind", [dagplan.OASS, dagplan.VPN])
-def test_a_checkpoint_of_format_2_gives_the_same_scores(kind):
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_checkpoint_of_each_format_gives_the_same_scores(kind, version):
     """These files must never be written again: a change that they do not survive needs a migration."""
     fixtures = Path(__file__).parents[1] / "fixtures"
-    expected = json.loads((fixtures / "format-2/scores.json").read_text())[kind.__name__]
-    model = kind.load_from_checkpoint(fixtures / f"format-2/{kind.__name__}.ckpt")
+    expected = json.loads((fixtures / f"format-{version}/scores.json").read_text())[kind.__name__]
+    model = kind.load_from_checkpoint(fixtures / f"format-{version}/{kind.__name__}.ckpt")
     scores = model(dagplan.read_dags(fixtures / "format-1/edges.csv")[0])
     assert scores.tolist() == pytest.approx(expected, abs=1e-3)
