@@ -1,6 +1,8 @@
 """Paths as Python users get them, and `solve`."""
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +16,8 @@ from dagplan.core.schema import Schema
 from dagplan.core.sources import in_chunks
 from dagplan.graph.objects import Objects, node_labels
 from dagplan.graph.sequences import graphs_of
+
+CHUNK_EDGES = 30_000  # A network is quickest while its activations fit in the cache.
 
 
 @dataclass(frozen=True)
@@ -62,10 +66,23 @@ def choose_paths(
     if isinstance(source, Objects):
         for graphs, items in source.chunks(bare=like is None):
             found += _listed(graphs, choose(graphs), [node_labels(item) for item in items])
-    else:
-        for graphs in in_chunks(source):
+        return found
+    with _without_collections():
+        for graphs in in_chunks(source, edges=CHUNK_EDGES):
             found += _listed(graphs, choose(graphs), [None] * len(graphs))
     return found
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Many paths would set off the garbage collector, which then looks through all of torch's objects."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _listed(graphs: Packed, paths: Paths | Ranked, labels: list[Any]) -> list[Path]:
