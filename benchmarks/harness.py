@@ -22,6 +22,8 @@ HERE = Path(__file__).resolve().parent
 CACHE = platformdirs.user_cache_path("dagplan") / "benchmarks"
 TINY = HERE.parent / "tests/cases/worked-example"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# In a small new process glibc would hand a network's activations back at each step, and they would fault again.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -39,7 +41,8 @@ def run_peer(python: Path, script: str, /, **inputs: Any) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         sent, received = Path(folder, "inputs.npz"), Path(folder, "outputs.npz")
         exchange.save(sent, inputs)
-        subprocess.run([python, HERE / "peers" / script, sent, received], env=os.environ | ONE_THREAD, check=True)
+        environment = os.environ | ONE_THREAD | KEEP_MEMORY
+        subprocess.run([python, HERE / "peers" / script, sent, received], env=environment, check=True)
         return exchange.load(received)
 
 

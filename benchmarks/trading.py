@@ -49,7 +49,7 @@ def features(task: WindowTask, stream: int, count: int) -> tuple[np.ndarray, np.
     for graphs, *_ in kalman.windows(task, stream, count):
         read = [not c.raw for c in graphs.schema.step]
         left = np.tile(np.linspace(1, 0, task.window, dtype=np.float32), len(graphs))
-        inputs.append(np.column_stack([graphs.step_features[:, read], left]))
+        inputs.append(np.column_stack([graphs.step_features[:, read].astype(np.float32), left]))
         prices.append(column(graphs, "step", PRICE))
     return np.concatenate(inputs).reshape(count, task.window, -1), np.concatenate(prices).reshape(count, -1)
 
