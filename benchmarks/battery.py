@@ -44,7 +44,7 @@ def main() -> None:
             shares = [share(metrics, policy) for metrics in first]
             rows.append([NAMES[policy], *(fitting.percent([s]) for s in (*shares, np.mean(shares))), ""])
         tuned = [battery_rule.tuned_share(prices(market), KNOWN if options else []) for market in MARKETS]
-        rows.append(["Re-planning at its best", *(fitting.percent([s]) for s in (*tuned, np.mean(tuned))), ""])
+        rows.append(["Re-planning on a fitted blend", *(fitting.percent([s]) for s in (*tuned, np.mean(tuned))), ""])
         untrained = [share(fit(prices(market), 0, *options, *UNTRAINED).metrics) for market in MARKETS]
         rows.append(["dagplan, untrained", *(fitting.percent([s]) for s in (*untrained, np.mean(untrained))), ""])
         ours = np.array([[share(run.metrics) for run in runs] for runs in fits])
