@@ -47,6 +47,8 @@ def program() -> int:
     """`main`, for a process that does nothing else."""
     # Imports make a million objects and no garbage. Looking through them again and again slows the start-up.
     gc.set_threshold(100_000)
+    # By default torch's threads spin between operations. Beside other work, a fit then takes ten times as long.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     warnings.filterwarnings("ignore", ".*torch.jit.script")  # PyG calls it on import, for layers that we do not use.
     if sys.argv[1:2] == ["solve"]:
         sys.meta_path.insert(0, _WithoutPandas())
