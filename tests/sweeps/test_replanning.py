@@ -117,3 +117,12 @@ def test_the_baselines_find_the_power_by_which_costs_grow(degree):
     true_means = data.task.mean_costs(graphs.graph_features)[:, graphs.edge_row[:12]]
     found = -model.policy.estimates(graphs)[:, 0] * model.policy.reward_scale
     assert np.abs(found - true_means.ravel()).mean() < 0.02 * true_means.mean()
+
+
+def test_an_enormous_advantage_leaves_the_gradient_finite():
+    topology = to_packed(dagplan.DAG([[0, 0, 1, 2], [1, 2, 3, 3]])).topology
+    tiers = torch.tensor([[0.0, 0.0, -2e12, 0.0]]).repeat(3, 1).requires_grad_()
+    values = soft_replan(tiers, topology, 2, 100)
+    values.sum().backward()
+    assert values[0] < -1e11
+    assert tiers.grad[2].tolist() == [1, 1, 1, 1]

@@ -16,10 +16,10 @@ LARGEST_WHOLE = 1e12  # A million of them still add up within int64.
 
 @kernel
 def split(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The wholes and the odds, each in the shape of `values`. What is not finite stays so, in the odds."""
+    """The wholes and the odds, each in the shape of `values`. Only what is not finite escapes `LARGEST_WHOLE`."""
     bounded = np.minimum(np.maximum(values, -LARGEST_WHOLE), LARGEST_WHOLE)
     whole = np.where(np.isnan(values), 0.0, bounded).astype(np.int64)
-    return whole, np.exp(values - whole)
+    return whole, np.exp(np.where(np.isfinite(values), bounded, values) - whole)
 
 
 @inlined
