@@ -197,6 +197,22 @@ def test_other_units_are_refused_by_each_command_wherever_they_begin(command, gr
     assert main([*words, "--check_units=false"]) == 0
 
 
+@pytest.mark.parametrize("chunk_edges", [1, 10**6])
+def test_units_are_judged_alike_however_graphs_are_batched(roads, monkeypatch, chunk_edges):
+    monkeypatch.setattr("dagplan.graph.solve.CHUNK_EDGES", chunk_edges)
+    model = dagplan.load_pretrained("oass-routing")
+
+    def plan(graphs, slow):
+        frame = roads[roads["graph"] < graphs]
+        return model.plan(frame.assign(live_minutes=frame["live_minutes"].mask(frame["graph"].isin(slow), 100.0)))
+
+    assert len(plan(30, [0])) == 30
+    assert len(plan(30, [*range(8), *range(22, 30)])) == 30
+    for graphs, slow in ((30, range(10, 19)), (3, [0, 2])):
+        with pytest.raises(dagplan.InputError, match="other units"):
+            plan(graphs, slow)
+
+
 def test_a_real_jam_is_not_refused(roads):
     frame = roads[roads["graph"] < 100].copy()
     frame.loc[frame["graph"] % 2 == 0, "live_minutes"] *= 6

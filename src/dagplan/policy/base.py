@@ -26,7 +26,7 @@ from dagplan.graph.moving import send
 from dagplan.graph.solve import Path, choose_paths
 from dagplan.policy import live
 from dagplan.policy.loading import Loaded
-from dagplan.policy.units import UnitCheck
+from dagplan.policy.units import UnitCheck, Verdicts
 
 MOST_CARRIED = 0.5  # Distant edges have less in common than siblings. More overshoots on validation trips.
 
@@ -115,13 +115,15 @@ class Policy(nn.Module):
             batch.edge_reward = batch.edge_reward + send(change, batch.edge_reward.device)
         return batch
 
-    def check_units(self, graphs: Packed, own_columns: Collection[str] | None = None) -> None:
-        """Raise `InputError` for a column of the user's that the model would misread."""
+    def check_units(
+        self, graphs: Packed, own_columns: Collection[str] | None = None, earlier: Verdicts | None = None
+    ) -> None:
+        """Raise `InputError` for a column of the user's that the model would misread; see `UnitCheck.forward`."""
         schema = self.spec.schema
         if own_columns is None:  # With no task to say which are its own, graphs that a task derived are not judged.
             derived = schema.step or any(column.raw for column in schema.edge)
             own_columns = schema.names if derived else ()
-        self.units(graphs, own_columns)
+        self.units(graphs, own_columns, earlier)
 
     def estimates(self, graphs: Packed) -> np.ndarray:
         """[E, 3] the baselines' estimates of each edge's reward; see `LinearRewards`."""
@@ -177,19 +179,22 @@ class Policy(nn.Module):
             raise InputError("Give sample or top, not both.")
         rng = np.random.default_rng(seed) if sample else None
         aliases = self.spec.aliases if columns is None else {}
+        verdicts = Verdicts()
 
         def choose(graphs: Packed) -> Paths | Ranked:
             if top is not None:
-                return live.alternatives(self, graphs, top, check_units)
+                return live.alternatives(self, graphs, top, check_units, verdicts)
             if check_units:
-                self.check_units(graphs)
+                self.check_units(graphs, earlier=verdicts)
             return self.choose(graphs, rng)
 
         try:
             with self.deciding():
-                return choose_paths(dags, choose, columns, self.spec.schema, aliases)
+                paths = choose_paths(dags, choose, columns, self.spec.schema, aliases)
         finally:
             release_freed_memory()
+        verdicts.finish()
+        return paths
 
     def next_edge(
         self, graph: Any, at: Any = None, *, columns: Mapping[str, str] | None = None, check_units: bool = True

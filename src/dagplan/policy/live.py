@@ -20,6 +20,7 @@ from dagplan.core.recurrences import below_best
 from dagplan.core.sight import Sight
 from dagplan.graph.attributes import array
 from dagplan.graph.places import Places
+from dagplan.policy.units import Verdicts
 
 if TYPE_CHECKING:
     from dagplan.policy.base import Policy
@@ -80,11 +81,13 @@ def next_edge(
     )
 
 
-def alternatives(policy: Policy, graphs: Packed, top: int, check_units: bool) -> Ranked:
+def alternatives(
+    policy: Policy, graphs: Packed, top: int, check_units: bool, earlier: Verdicts | None = None
+) -> Ranked:
     """The policy scores every edge with only the start's view filled in. A path loses what its edges fall short by."""
     if policy.spec.world != "dag":
         raise InputError(f"top ranks the paths of a graph, and this model was trained on a {policy.spec.world}.")
-    visible = _visible(policy, graphs, graphs.topology.roots, check_units, number=np.nan)
+    visible = _visible(policy, graphs, graphs.topology.roots, check_units, np.nan, earlier)
     scores = array(policy.scores(visible)).astype(np.float64)
     check_scores(scores, graphs)
     return top_paths(graphs, below_best(graphs.topology.offsets, scores).clip(RULED_OUT), top)
@@ -109,7 +112,9 @@ def check_scores(scores: np.ndarray, graphs: Packed) -> None:
         )
 
 
-def _visible(policy: Policy, graphs: Packed, nodes: np.ndarray, check_units: bool, number: float) -> Packed:
+def _visible(
+    policy: Policy, graphs: Packed, nodes: np.ndarray, check_units: bool, number: float, earlier: Verdicts | None = None
+) -> Packed:
     schema = policy.spec.schema
     view = policy.spec.view
     sight = Sight.at(graphs, nodes, view.horizon)
@@ -121,7 +126,7 @@ def _visible(policy: Policy, graphs: Packed, nodes: np.ndarray, check_units: boo
         unjudged = [column.name for column in schema.edge + schema.node if not view.knows("edge", column.name)]
     # Conforming makes a label that the model lacks missing, so labels are judged as they were given.
     labelled = any(column.categories for column in schema.edge + schema.node + schema.graph)
-    policy.check_units(sight.only(graphs, view, number) if labelled else visible, unjudged)
+    policy.check_units(sight.only(graphs, view, number) if labelled else visible, unjudged, earlier)
     return visible
 
 

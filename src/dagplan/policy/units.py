@@ -24,6 +24,29 @@ MANY_LABELS = 10
 GO_ON = "If it is meant, go on with --check_units false (in Python, model.check_units = False)."
 
 
+class Verdicts:
+    """Which of the latest graphs were far off in each column, so that it does not matter how graphs are batched."""
+
+    def __init__(self) -> None:
+        self.recent: dict[int, np.ndarray] = {}  # by column, of up to `RUN` graphs
+        self.faults: dict[int, InputError] = {}  # by column, for the latest batch that had one
+
+    def add(self, column: int, far: np.ndarray, fault: InputError | None = None) -> None:
+        """Raise the fault if most of a run of graphs are far off."""
+        far = np.concatenate([self.recent.get(column, far[:0]), far])
+        self.recent[column] = far[-RUN:]
+        if fault is not None:
+            self.faults[column] = fault
+            if np.convolve(far, np.ones(RUN)).max() > RUN / 2:
+                raise fault
+
+    def finish(self) -> None:
+        """Fewer graphs than a run are judged together."""
+        for column, fault in self.faults.items():
+            if self.recent[column].mean() > 0.5:
+                raise fault
+
+
 class UnitCheck(nn.Module):
     """Remembers how large each column of numbers was in the training graphs."""
 
@@ -39,8 +62,12 @@ class UnitCheck(nn.Module):
             if len(sizes):
                 self.sizes.values[i] = np.quantile(sizes, [0.001, 0.5, 0.999])
 
-    def forward(self, graphs: Packed, own: Collection[str] = ()) -> None:
-        """Raise `InputError` for the first column that is at fault. dagplan's `own` columns are not judged."""
+    def forward(self, graphs: Packed, own: Collection[str] = (), earlier: Verdicts | None = None) -> None:
+        """Raise `InputError` for a column that is at fault. dagplan's `own` columns are not judged.
+
+        For graphs that come in several batches, give each the same `earlier`, and then call its `finish`.
+        """
+        verdicts = earlier or Verdicts()
         own = set(own)
         positions = {}
         for i, position in self._positions(graphs).items():
@@ -51,9 +78,11 @@ class UnitCheck(nn.Module):
         for i, position in positions.items():
             level, column = self.columns[i]
             if column.categories is None:
-                self._check_numbers(graphs, level, position, sizes[i], self.sizes.values[i])
+                self._check_numbers(graphs, i, position, sizes[i], verdicts)
             else:
                 _check_labels(graphs, level, position, column)
+        if earlier is None:
+            verdicts.finish()
 
     def _positions(self, graphs: Packed) -> dict[int, int]:
         """Of each of `columns` that the graphs have, its position among those of its level."""
@@ -78,9 +107,10 @@ class UnitCheck(nn.Module):
             sizes.update(zip(chosen, medians, strict=True))
         return sizes
 
-    def _check_numbers(self, graphs: Packed, level: str, position: int, sizes: np.ndarray, trained: np.ndarray) -> None:
+    def _check_numbers(self, graphs: Packed, i: int, position: int, sizes: np.ndarray, verdicts: Verdicts) -> None:
+        level, _ = self.columns[i]
         column = graphs.schema.columns(level)[position]
-        least, typical, largest = trained.tolist()
+        least, typical, largest = self.sizes.values[i].tolist()
         if not typical or column.categories is not None:
             return
         highest = max(FAR * typical, BEYOND * largest)
@@ -88,19 +118,21 @@ class UnitCheck(nn.Module):
         if least > typical / 10:
             lowest = min(typical / FAR, least / BEYOND)
         if all(size == 0 or lowest <= size <= highest for size in sizes.tolist()):
+            verdicts.add(i, np.zeros(np.count_nonzero(sizes), dtype=bool))
             return
         judged = np.flatnonzero(sizes > 0)
         excess = np.maximum(sizes[judged] / highest, lowest / sizes[judged])
         far = excess > 1
-        run = min(RUN, len(far))
+        graph = judged[far.argmax()]
+        fault = InputError(
+            f"Column {column.name!r} looks to be in other units: it is about {sizes[graph]:.3g} in graph "
+            f"{listing([graphs.graph_names()[graph].as_py()])}, and was about {typical:.3g} in training. "
+            f"Convert it, or fine-tune with --refit_scaling. {GO_ON}"
+        )
         steady = level in ("edge", "node") and self.spec.view.horizon != "all" and column.name in self.spec.view.known
-        if steady or excess.max() > CERTAIN or np.convolve(far, np.ones(run), "valid").max() > run / 2:
-            graph = judged[far.argmax()]
-            raise InputError(
-                f"Column {column.name!r} looks to be in other units: it is about {sizes[graph]:.3g} in graph "
-                f"{listing([graphs.graph_names()[graph].as_py()])}, and was about {typical:.3g} in training. "
-                f"Convert it, or fine-tune with --refit_scaling. {GO_ON}"
-            )
+        if steady or excess.max() > CERTAIN:
+            raise fault
+        verdicts.add(i, far, fault)
 
 
 def _check_labels(graphs: Packed, level: str, position: int, trained: Column) -> None:
