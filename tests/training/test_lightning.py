@@ -17,6 +17,7 @@ from lightning.pytorch.tuner import Tuner
 import dagplan
 from dagplan.cli import main
 from dagplan.policy.checkpoint import read_checkpoint
+from dagplan.policy.encoder_policy import EncoderPolicy
 from samples import trainer, trips
 
 pytestmark = pytest.mark.usefixtures("no_drawings")
@@ -147,6 +148,31 @@ def test_swa_sets_its_rate_and_leaves_the_average(data):
     assert rates[-1] == pytest.approx([0.02, 0.02])
     average = torch.stack(snapshots[1:]).mean(0)
     torch.testing.assert_close(dagplan.load_pretrained("run/last.ckpt").policy.head.correction.weight, average)
+
+
+def test_rewards_and_forecasts_are_judged_on_the_same_averaged_weights(data, monkeypatch):
+    weights = {"choose": [], "forecast_errors": []}
+
+    def watch(name):
+        real = getattr(EncoderPolicy, name)
+
+        def watched(policy, *args):
+            weights[name].append(policy.head.correction.weight.sum().item())
+            return real(policy, *args)
+
+        monkeypatch.setattr(EncoderPolicy, name, watched)
+
+    for name in weights:
+        watch(name)
+    hooks = [callbacks.WeightAveraging(), dagplan.RunCheckpoints("run")]
+    trainer(4, callbacks=hooks, **VALIDATING).fit(dagplan.OASS(), data)
+    assert any(weights["forecast_errors"])
+    assert set(weights["forecast_errors"]) <= set(weights["choose"])
+
+
+def test_overfit_batches_is_refused(data):
+    with pytest.raises(dagplan.InputError, match="overfit_batches"):
+        trainer(overfit_batches=1).fit(dagplan.OASS(), data)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")

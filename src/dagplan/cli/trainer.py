@@ -13,7 +13,7 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, Wand
 from dagplan.cli.config import Config
 from dagplan.core.errors import InputError, check_range
 from dagplan.training.folder import RunFolder
-from dagplan.training.module import check_precision
+from dagplan.training.module import check_trainer
 from dagplan.training.progress import RunProgress
 
 
@@ -42,14 +42,14 @@ def build_trainer(config: Config, folder: RunFolder | None, ours: Sequence[L.Cal
         trainer = L.Trainer(**options)
     except ValueError as error:
         raise InputError(str(error)) from None
-    check_precision(trainer)
+    check_trainer(trainer)
     return trainer
 
 
 def _check(options: Mapping[str, Any]) -> None:
     check_range(1, accumulate_grad_batches=options["accumulate_grad_batches"])
-    if options["val_check_interval"] == 0 or options["overfit_batches"]:
-        raise InputError("val_check_interval must be above 0. To overfit, give few graphs, not overfit_batches.")
+    if options["val_check_interval"] == 0:
+        raise InputError("val_check_interval must be above 0.")
     if any(way in str(options["strategy"]) for way in ("spawn", "fork", "notebook")):
         raise InputError("That strategy leaves its results in other processes. Use --trainer.strategy ddp.")
 

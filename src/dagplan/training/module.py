@@ -17,6 +17,7 @@ from dagplan.encoders.observer import training_schema
 from dagplan.graph.dag import DAG
 from dagplan.policy import adapting
 from dagplan.policy.base import Policy
+from dagplan.policy.units import Verdicts
 from dagplan.training.serving import Serving
 from dagplan.training.storage import use_safe_storage
 from dagplan.training.views import check_unless_trusted
@@ -67,7 +68,7 @@ class PolicyModule(Serving):
         return []
 
     def setup(self, stage: str) -> None:
-        check_precision(self.trainer)
+        check_trainer(self.trainer)
         use_safe_storage(self.trainer)
         self._fitting = stage == "fit"
         if stage == "fit":
@@ -98,8 +99,10 @@ class PolicyModule(Serving):
         own = data.task.own_columns(data.schema)
         if not self.check_units or set(data.schema.names) <= set(own) or (data.version, split) in self._checked:
             return
+        verdicts = Verdicts()
         for graphs in in_even_chunks(data.graphs(split)):
-            policy.check_units(graphs, own)
+            policy.check_units(graphs, own, verdicts)
+        verdicts.finish()
         self._checked.add((data.version, split))
 
     def adapt(self, data: DataModule) -> None:
@@ -146,7 +149,9 @@ class PolicyModule(Serving):
                 encoder.requires_grad_(False)
 
 
-def check_precision(trainer: L.Trainer) -> None:
+def check_trainer(trainer: L.Trainer) -> None:
+    if getattr(trainer, "overfit_batches", 0):
+        raise InputError("To overfit, give few graphs, not overfit_batches.")
     if trainer.precision not in PRECISIONS:
         raise InputError(
             f"The precision must be one of {listing(PRECISIONS)}, not {trainer.precision}: "

@@ -4,7 +4,7 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +94,7 @@ class RunCheckpoints(ModelCheckpoint):
             self._run = uuid.uuid4().hex
             self._start = None
             self.best_regret = math.inf
+            self.best_step = 0
         own = self.record.get("run", self._run)
         runs = [run_of(file) for file in (self.last, self.best) if file.exists()]
         if trainer.strategy.broadcast(bool(runs) and own not in runs):
@@ -118,6 +119,9 @@ class RunCheckpoints(ModelCheckpoint):
         # Resuming skips the validation that follows a saved step, so leave such a step to `on_validation_end`.
         if not pl_module.clock.validates_next:
             self._save_last(trainer, pl_module, due=time.monotonic() - self._saved_at >= self.every_seconds)
+
+    def on_validation_start(self, trainer: L.Trainer, pl_module: Any) -> None:
+        pl_module.scores_forecasts = self.best_step == 0  # They matter only until the start is beaten.
 
     def on_validation_end(self, trainer: L.Trainer, pl_module: Any) -> None:
         if trainer.state.fn == "fit" and fully_validated(trainer):
@@ -156,17 +160,17 @@ class RunCheckpoints(ModelCheckpoint):
     def _keep_if_best(self, trainer: L.Trainer, pl_module: Any, report: Report) -> None:
         scores = _scores(pl_module, report)
         if trainer.global_step == 0:
-            self._start = None if pl_module.policy.starts_blind and not pl_module.familiar else dict(scores)
+            self._start = None if pl_module.policy.starts_blind and not pl_module.familiar else scores
         elif report.shortfall > self.best_regret or not self._beats_the_start(scores):
             return
         self.best_regret = report.shortfall
         self._save_best(trainer)
 
-    def _beats_the_start(self, scores: Iterable[tuple[str, torch.Tensor]]) -> bool:
+    def _beats_the_start(self, scores: dict[str, torch.Tensor]) -> bool:
         """By more than noise, in its rewards or in its forecasts. Once a checkpoint has, any better one has too."""
         if self._start is None or self.best_step > 0 or self.best_regret == math.inf:
             return True
-        for name, values in scores:
+        for name, values in scores.items():
             start = self._start.get(name)
             if start is None or values.shape != start.shape or beyond_noise((values - start).numpy()):
                 return True
@@ -198,12 +202,11 @@ class RunCheckpoints(ModelCheckpoint):
             raise self._signals.stop(received)
 
 
-def _scores(pl_module: Any, report: Report) -> Iterator[tuple[str, torch.Tensor]]:
-    """[G] by name, where more is better. The forecasts take another pass, which is made only if they are asked for."""
+def _scores(pl_module: Any, report: Report) -> dict[str, torch.Tensor]:
+    """[G] by name, where more is better."""
     if report.coverage is not None and not report.measured:
-        yield "estimates", -torch.from_numpy(report.coverage.errors["model"].astype(float))
-        return
-    yield "reward", torch.from_numpy(report.rewards["model"])
-    errors = pl_module.forecast_errors()
-    if errors is not None:
-        yield "forecast", -torch.from_numpy(errors)
+        return {"estimates": -torch.from_numpy(report.coverage.errors["model"].astype(float))}
+    scores = {"reward": torch.from_numpy(report.rewards["model"])}
+    if pl_module.forecast_errors is not None:
+        scores["forecast"] = -torch.from_numpy(pl_module.forecast_errors)
+    return scores

@@ -1,8 +1,6 @@
 """Validating, testing and predicting."""
 
 from collections.abc import Iterable, Mapping
-from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +20,10 @@ class Scoring(PolicyModule):
         super().__init__()
         self.top: int | None = None  # how many paths `predict` ranks for each graph, in place of the policy's own
         self.report: Report | None = None  # from the latest validation or test
+        self.scores_forecasts = False  # whether a validation also finds `forecast_errors`, which doubles its work
+        self.forecast_errors: np.ndarray | None = None  # [G]
         self._tally = Tally()
+        self._errors: dict[tuple[int, int], np.ndarray] = {}  # by (batch, rank)
 
     def validation_step(self, batch: DAG | None, batch_idx: int) -> None:
         if batch is None:  # Under DDP the last batch may have no graph for this process.
@@ -30,6 +31,10 @@ class Scoring(PolicyModule):
         graphs = to_packed(batch)
         results = self.data.task.evaluate(self.trained_policy, graphs)
         self._tally.add((batch_idx, self.global_rank), graphs, results)
+        if self._fitting and self.scores_forecasts:
+            errors = self.policy.forecast_errors(graphs)
+            if errors is not None:
+                self._errors[batch_idx, self.global_rank] = errors
 
     def test_step(self, batch: DAG | None, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
@@ -67,24 +72,13 @@ class Scoring(PolicyModule):
                 self.validation_step(batch, number)
         return self._finish_report()
 
-    def forecast_errors(self) -> np.ndarray | None:
-        """[G] `Policy.forecast_errors` on the graphs that a fit validates on. Every process must call it."""
-        loader: Any = self.trainer.val_dataloaders
-        batches = islice(loader, int(sum(self.trainer.num_val_batches)))
-        own = {}
-        with self.policy.deciding(), self.trainer.precision_plugin.forward_context():
-            for number, batch in enumerate(batches):
-                if batch is not None:
-                    own[number, self.global_rank] = self.policy.forecast_errors(to_packed(batch, names=False))
-        errors = {order: part for parts in gather(own) for order, part in parts.items() if part is not None}
-        if not errors:
-            return None
-        return np.concatenate([errors[order] for order in sorted(errors)])
-
     def _start_report(self) -> None:
         self._tally = Tally()
+        self._errors = {}
 
     def _finish_report(self) -> Report:
+        errors = {order: part for parts in gather(self._errors) for order, part in parts.items()}
+        self.forecast_errors = np.concatenate([errors[order] for order in sorted(errors)]) if errors else None
         self.report = Report.of(gather(self._tally), self.data.task)
         return self.report
 
