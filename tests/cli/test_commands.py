@@ -178,3 +178,17 @@ def test_solve_zoo_and_help_import_no_torch():
     done = subprocess.run([sys.executable, "-c", script, "solve", CASES / "dead-end"], capture_output=True, text=True)
     assert done.returncode == 0
     assert "best cost 7" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "steps", "rate"),
+    [
+        ([], 300, 0.02),
+        (["--trainer.max_steps=5000"], 5000, 0.005),
+        (["--model.encoder_options.lookahead=false"], 1000, 0.005),
+    ],
+)
+def test_the_short_recipe_is_for_the_default_model_alone(options, steps, rate, capsys):
+    run("fit", "--config=oass", "--data.path=trips.csv", *options, "--print_config")
+    config = yaml.safe_load(capsys.readouterr().out)
+    assert (config["trainer"]["max_steps"], config["model"]["learning_rate"]) == (steps, rate)

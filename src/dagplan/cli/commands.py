@@ -24,7 +24,7 @@ from dagplan.core.files import atomic_path
 from dagplan.data.sample import thinned
 from dagplan.policy.checkpoint import read_checkpoint
 from dagplan.sweeps import use_gpu_kernels
-from dagplan.tables.write import check_output, check_table_name
+from dagplan.tables.write import check_output, check_table_output
 from dagplan.training.clock import is_dry_run
 from dagplan.training.folder import CONFIG, METRICS
 from dagplan.training.path_logger import PathRewardLogger
@@ -118,12 +118,13 @@ class Command:
         self.model.adapt(self.data)
 
     def _check_out(self, out: str) -> None:
-        check_output(out, self.config.inputs)
         if self.name == "predict":
-            check_table_name(out)
-        elif Path(out).name == CARD and Path(out).exists():
+            check_table_output(out, self.config.inputs)
+            return
+        check_output(out, self.config.inputs)
+        if Path(out).name == CARD and Path(out).exists():
             raise InputError(f"{out} is a model's card, and will not be overwritten. Choose another name.")
-        elif Path(out).suffix.lower() != ".json" or Path(out).is_dir():
+        if Path(out).suffix.lower() != ".json" or Path(out).is_dir():
             raise InputError(f"{self.name} writes its metrics as JSON, so --out must be a .json file, not {out}.")
 
     def _save_config(self, path: Path) -> None:

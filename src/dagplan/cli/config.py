@@ -2,14 +2,14 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from dagplan.cli.parser import Parser, option_of
-from dagplan.cli.stated import escaped, nested, read_settings
+from dagplan.cli.stated import NO_LIMIT, escaped, nested, read_settings
 from dagplan.cli.stored import stored_recipe, stored_setup
 from dagplan.cli.user_files import REGISTRIES, registered_name
 from dagplan.core.catalogue import find_checkpoint
@@ -20,8 +20,8 @@ from dagplan.policy.checkpoint import Checkpoint, check_resumable, plain, read_c
 from dagplan.training.method import Method, method_class
 
 FINE_TUNING = ("freeze_encoder", "refit_scaling")
-# A new model's defaults, where they differ, by (method, task). On tables OASS starts from a fitted plan.
-NEW_MODELS = {("oass", "tables"): {"trainer.max_steps": 300, "model.learning_rate": 0.02}}
+# The default model starts from a fitted plan on graph tables, so it needs fewer steps there.
+SHORT_RECIPE = {"trainer.max_steps": 300, "model.learning_rate": 0.02}
 _OF_THIS_COMMAND = ("run_dir", "ckpt_path", "out", "top", "print_config")
 
 
@@ -48,10 +48,10 @@ class Config:
         self.method = method_class(names.get("method", stored["method"]))
         self.task = _task(names.get("data.task"), header.get("data", {}), stated)
         stored |= self._stored_data(header.get("data", {}), stated)
-        if self.checkpoint is None:
-            stored |= NEW_MODELS.get((names.get("method", "oass"), self.task), {})
-        else:
+        if self.checkpoint is not None:
             stored |= {f"model.{name}": value for name, value in self.checkpoint["hyper_parameters"].items()}
+        elif names.get("method", "oass") == "oass" and self.task == "tables" and not _states_a_recipe(stated):
+            stored |= SHORT_RECIPE
 
         self.parser = Parser(command, self.method, task_class(self.task))
         if "help" in stated:
@@ -142,6 +142,10 @@ class Config:
 
 def as_yaml(settings: dict[str, Any]) -> str:
     return yaml.safe_dump(nested(settings), sort_keys=False, allow_unicode=True)
+
+
+def _states_a_recipe(stated: Iterable[str]) -> bool:
+    return any(key.startswith("model.") or key in NO_LIMIT for key in stated)
 
 
 def _task(named: str | None, stored: dict[str, Any], stated: dict[str, Any]) -> str:
