@@ -102,9 +102,8 @@ def goals_table(curves: Curves) -> str:
     rows = []
     for side, runs in curves.items():
         times = [median_and_range([time_to(goal, curve) for curve in runs], ".2f") for goal in GOALS]
-        final = median_and_range([curve[-1].score for curve in runs], ".3f")
-        rows.append([side, *times, final, f"{statistics.median(curve[-1].seconds for curve in runs):.0f}"])
-    return harness.table(["Learner", *(f"CPU s to {goal}" for goal in GOALS), "Last score", "after, CPU s"], rows)
+        rows.append([side, *times])
+    return harness.table(["Learner", *(f"CPU s to {goal}" for goal in GOALS)], rows)
 
 
 def curves_table(curves: Curves) -> str:
