@@ -1,5 +1,6 @@
 """What is learned of a problem from its training split before any network is trained. A checkpoint keeps it."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
@@ -168,13 +169,16 @@ def _sufficient_horizon(longest: Lookahead, probe: Episodes, reward_scale: float
     views = [few.seen(step, step + 1) for step in steps]
     seen = Seen(*map(np.concatenate, zip(*views, strict=True)))
     values = longest.outlook(seen).values
-    horizon = SHORTEST_HORIZON
-    while horizon < longest.horizon:
+
+    def suffices(horizon: int) -> bool:
         shorter = replace(longest, horizon=horizon).outlook(seen).values
-        if np.ptp(shorter - values, axis=1).max() <= NEGLIGIBLE * reward_scale:
-            return horizon
-        horizon += horizon // 2
-    return longest.horizon
+        return bool(np.ptp(shorter - values, axis=1).max() <= NEGLIGIBLE * reward_scale)
+
+    least = enough = SHORTEST_HORIZON
+    while enough < longest.horizon and not suffices(enough):
+        least = enough + 1
+        enough = min(enough + enough // 2, longest.horizon)
+    return least + bisect_left(range(least, enough), True, key=suffices)
 
 
 def _episodes(history: History, spans: Spans) -> Episodes:
