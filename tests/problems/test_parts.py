@@ -1,5 +1,7 @@
 """Unrolling, the forecast and the lattice, each against something independent."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -127,6 +129,19 @@ def test_a_lattice_of_one_field_interpolates_as_numpy_does():
     between = np.concatenate([knots, rng.lognormal(0, 5, 500), [-1, np.inf]])
     found = lattice.interpolate(values[None], np.zeros(len(between), dtype=np.int64), {"x": between})
     assert found == pytest.approx(np.interp(between, knots, values))
+
+
+def test_fitting_the_forecast_takes_memory_in_proportion_to_the_steps():
+    def peak(steps):
+        columns = {name: np.asarray(values) for name, values in loads(2 * steps).items()}
+        _, episodes = episodes_of(changed(Servers, steps=steps), columns, 2)
+        tracemalloc.start()
+        Forecast.fit(episodes)
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    assert peak(1600) < 5 * peak(400)
 
 
 def test_the_lookahead_is_cut_back_only_where_later_rows_change_nothing():

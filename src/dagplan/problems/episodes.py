@@ -91,10 +91,10 @@ class Episodes:
             return self.timeline.take(episode)
         return {name: self.rows[episode, self.first + step, at] for at, name in enumerate(self.outline.columns)}
 
-    def seen(self, begin: int, end: int) -> Seen:
+    def seen(self, begin: int, end: int, reach: int | None = None) -> Seen:
         """The view of the decisions at steps `begin` to `end`: the first step of every episode, then the second.
 
-        Policies, forecasters and rules get the series from here alone.
+        Policies, forecasters and rules get the series from here alone. `reach` keeps only that many rows of `ahead`.
         """
         outline = self.outline
         recent = _windows(self.rows[:, begin : end + self.first, len(outline.hidden) :], self.first + 1)
@@ -103,17 +103,16 @@ class Episodes:
         step = np.arange(begin, end).repeat(len(self))
         if outline.continuing:
             step = np.zeros_like(step)
-        return Seen(recent, self._ahead(begin, end), step)
+        return Seen(recent, self._ahead(begin, end, reach or outline.steps), step)
 
-    def _ahead(self, begin: int, end: int) -> np.ndarray:
-        steps = self.outline.steps
+    def _ahead(self, begin: int, end: int, reach: int) -> np.ndarray:
         if self.foresight is not None:
             known, place = self.foresight
-            return known[place[:, begin:end].T.reshape(-1, 1) + np.arange(steps)]
-        later = self.rows[:, self.first + begin : self.first + end + steps - 1, len(self.outline.uncertain) :].copy()
+            return known[place[:, begin:end].T.reshape(-1, 1) + np.arange(reach)]
+        later = self.rows[:, self.first + begin : self.first + end + reach - 1, len(self.outline.uncertain) :].copy()
         if not self.outline.continuing:
-            later[:, steps - begin :] = np.nan
-        return _windows(later, steps)
+            later[:, self.outline.steps - begin :] = np.nan
+        return _windows(later, reach)
 
 
 def by_column(windows: np.ndarray, dtype: DTypeLike) -> np.ndarray:

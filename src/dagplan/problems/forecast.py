@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dagplan.core.packed import pointers
 from dagplan.problems.episodes import Episodes, Seen, by_column
 from dagplan.problems.outline import Outline
 from dagplan.problems.pooling import pooled, pooling
@@ -152,23 +153,23 @@ class Forecast:
 
     def _fit_means(self, episodes: Episodes) -> Forecast:
         outline = self.outline
-        seen = episodes.seen(0, outline.steps)
+        # Errors are those of the nearest row that is not seen. Where every column is current, it is the next.
+        ahead = int(outline.sees_its_row and outline.steps > 1)
+        seen = episodes.seen(0, outline.steps, reach=ahead + 1)
         truth = self.tame(episodes.rows[:, episodes.first :, : len(outline.uncertain)])
-        inputs = self._inputs(seen, outline.steps)
+        inputs = self._inputs(seen, ahead + 1)
         seen.recent[:, :, len(outline.columns) - len(outline.hidden) :] = np.nan
         seen = seen._replace(ahead=by_column(seen.ahead, np.float64))
         seen.ahead[:, :, len(outline.known) :] = np.nan
-        plain = _regress(self._inputs(seen, outline.steps), truth, np.ones_like(inputs.seasoned))
+        plain = _regress(self._inputs(seen, 1), truth, np.ones_like(inputs.seasoned))
         seasonal = plain
         if seen.ahead.shape[2] > len(outline.known) and inputs.seasoned.mean() > 0.5:
             seasonal = _regress(inputs, truth, inputs.seasoned)
         forecast = replace(self, coefficients=np.stack([plain, seasonal]))
 
-        # Errors are those of the nearest row that is not seen. Where every column is current, it is the next.
-        ahead = int(outline.sees_its_row and outline.steps > 1)
         step, episode = np.divmod(np.arange(len(seen.step)), len(episodes))
         inside = step + ahead < outline.steps
-        mean = forecast._mean(inputs._replace(target=inputs.target[:, : ahead + 1]))[inside, ahead:]
+        mean = forecast._mean(inputs)[inside, ahead:]
         errors = truth[episode, step + ahead][inside] - mean[:, 0]
         return forecast._fit_errors(mean, inputs.unrest[inside], errors)
 
@@ -196,20 +197,25 @@ class Inputs(NamedTuple):
 
 def _regress(inputs: Inputs, truth: np.ndarray, usable: np.ndarray) -> np.ndarray:
     """[groups, inputs, U] from the `usable` decisions of whole episodes, whose tamed rows are `truth` [E, T, U]."""
-    steps = inputs.target.shape[1]
-    step, episode = np.divmod(np.arange(len(usable)), len(truth))
-    within = usable[:, None] & (step[:, None] + np.arange(steps) < steps)
+    episodes = len(truth)
+    steps = len(usable) // episodes
+    step, episode = np.divmod(np.arange(len(usable)), episodes)
     rng = np.random.default_rng(0)
     coefficients: list[np.ndarray] = []
     for members in pooling(steps).T:
-        pairs = np.flatnonzero(within & (members > 0))
-        if not len(pairs):  # No usable decision looks this far ahead.
+        horizons = np.flatnonzero(members)
+        # The pairs of a decision and a horizon within its episode are numbered, since they are too many to list.
+        first_pair = pointers(usable * np.searchsorted(horizons, steps - step))
+        pairs = first_pair[-1]
+        if not pairs:  # No usable decision looks this far ahead.
             coefficients.append(coefficients[-1])
             continue
-        decision, horizon = np.divmod(rng.choice(pairs, min(len(pairs), MOST_EXAMPLES), replace=False), steps)
-        features = np.concatenate([inputs.decision[decision], inputs.target[decision, horizon]], axis=1)
-        row = step[decision] + horizon
-        age = (episode[decision] + row / steps) / len(truth)
+        drawn = rng.choice(pairs, min(pairs, MOST_EXAMPLES), replace=False)
+        decision = np.searchsorted(first_pair, drawn, side="right") - 1
+        row = step[decision] + horizons[drawn - first_pair[decision]]
+        target = inputs.target[row * episodes + episode[decision], 0]
+        features = np.concatenate([inputs.decision[decision], target], axis=1)
+        age = (episode[decision] + row / steps) / episodes
         coefficients.append(huber_ridge(features, truth[episode[decision], row], age))
     return np.array(coefficients, dtype=np.float32)
 
