@@ -43,6 +43,8 @@ def fit(checkout: Path, options: tuple[str, ...], regrets: list[float]) -> float
     """Seconds. The run's test regret is added to `regrets`, whose length is the seed."""
     environment = {name: value for name, value in os.environ.items() if name not in harness.ONE_THREAD}
     environment["PYTHONPATH"] = str(checkout / "src")
+    if checkout.name != RELEASE:  # The command sets this before it imports torch, which here is imported first.
+        environment["OMP_WAIT_POLICY"] = "PASSIVE"
     with tempfile.TemporaryDirectory() as folder:
         words = ["fit", "--config=oass", f"--data.path={TRIPS}", *fitting.TRIPS, *options]
         words += [f"--seed_everything={len(regrets)}", f"--run_dir={folder}/run", f"--data.cache_dir={folder}/cache"]
